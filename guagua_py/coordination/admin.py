@@ -1,0 +1,90 @@
+"""Looking at jobs from outside, stopping one, and removing dead ones."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+from guagua_py.coordination.effects import Commit, Procedure, Read, persist
+from guagua_py.coordination.job import Charter, decode_json
+from guagua_py.coordination.lifecycle import read_charter
+from guagua_py.coordination.seat import STOP, seated
+from guagua_py.coordination.snapshots import latest_iteration
+from guagua_py.coordination.store import Children, ConflictError, Create, Get
+from guagua_py.coordination.znodes import ROOT, Znodes, numbered, read_payloads
+from guagua_py.errors import InputError
+from guagua_py.wire import Json
+
+
+@dataclass(frozen=True)
+class JobView:
+    """A job at one moment. One that Java runs has only an iteration, a result and reports."""
+
+    iteration: int
+    result: bytes | None
+    state: bytes | None
+    constants: Json
+    charter: Charter | None
+    signals: list[str]
+    bids: dict[str, list[str]]
+    reported: list[int]
+    """The workers that have reported the iteration after `iteration`."""
+    known: list[int]
+    """The workers that have a node in this iteration or the next."""
+
+
+def list_jobs() -> Procedure[list[str]]:
+    (names,) = yield Read([Children(ROOT)])
+    return list(names or ())
+
+
+def view_job(app_id: str) -> Procedure[JobView]:
+    znodes = Znodes(app_id)
+
+    def attempt() -> Procedure[JobView]:
+        yield from _require_job(app_id)
+        iteration = yield from latest_iteration(znodes)
+        result = state = None
+        if iteration:
+            result, state = yield from read_payloads(
+                [znodes.master(iteration), znodes.state(iteration)]
+            )
+        if iteration and (result is None or state is None):
+            if iteration != (yield from latest_iteration(znodes)):
+                raise ConflictError("the job moved on")
+        before, after, signals = yield Read(
+            [Children(znodes.round(iteration + i)) for i in (0, 1)] + [Children(znodes.signals)]
+        )
+        (constants,) = yield from read_payloads([znodes.constants])
+        return JobView(
+            iteration,
+            result,
+            state,
+            decode_json(znodes.constants.node, constants),
+            (yield from read_charter(znodes)),
+            signals or [],
+            (yield from seated(znodes)),
+            numbered(after),
+            numbered({*(before or ()), *(after or ())}),
+        )
+
+    return persist(attempt)
+
+
+def stop_job(app_id: str) -> Procedure[None]:
+    """Asks the master to halt at its next iteration."""
+    znodes = Znodes(app_id)
+
+    def attempt() -> Procedure[None]:
+        yield from _require_job(app_id)
+        (signals,) = yield Read([Children(znodes.signals)])
+        if signals is None:
+            raise InputError(f"Job {app_id} was not started by guagua-py, so it cannot be stopped.")
+        with suppress(ConflictError):  # It was asked before, or has just ended.
+            yield Commit([Create(znodes.signal(STOP))])
+
+    return persist(attempt)
+
+
+def _require_job(app_id: str) -> Procedure[None]:
+    (node,) = yield Read([Get(Znodes(app_id).job)])
+    if node is None:
+        raise InputError(f"There is no job {app_id} under {ROOT}. It may have ended.")

@@ -1,0 +1,75 @@
+"""What a decision asks of the world. A driver, or the simulator, carries it out."""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ParamSpec, TypeVar
+
+from guagua_py.coordination.store import Change, ConflictError, OutageError, Query
+from guagua_py.errors import GuaguaError
+
+T = TypeVar("T")
+P = ParamSpec("P")
+
+MAX_SETBACKS = 200
+
+
+@dataclass(frozen=True)
+class Read:
+    queries: Sequence[Query]
+    watch: bool = False
+
+
+@dataclass(frozen=True)
+class Commit:
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Until a watch fires, or for this long."""
+
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Now:
+    """Answers a monotonic time in seconds."""
+
+
+@dataclass(frozen=True)
+class Session:
+    """Answers the session's id."""
+
+
+@dataclass(frozen=True)
+class Call:
+    """Runs the application's code or touches files."""
+
+    function: Callable[[], Any]
+
+
+Effect = Read | Commit | Wait | Now | Session | Call
+Procedure = Generator[Effect, Any, T]
+
+
+def call(function: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Procedure[T]:
+    result: T = yield Call(partial(function, *args, **kwargs))
+    return result
+
+
+def persist(
+    attempt: Callable[[], Procedure[T]], progress: Callable[[], object] = lambda: None
+) -> Procedure[T]:
+    """Starts over after a conflict or an outage, so recovery takes the path of a normal start."""
+    setbacks, reached = 0, progress()
+    while True:
+        try:
+            return (yield from attempt())
+        except (ConflictError, OutageError) as error:
+            setbacks = setbacks + 1 if progress() == reached else 1
+            reached = progress()
+            if setbacks > MAX_SETBACKS:
+                raise GuaguaError(
+                    f"No progress in ZooKeeper after {MAX_SETBACKS} tries; the last met {error!r}."
+                ) from error

@@ -1,0 +1,106 @@
+"""The framework's keys. `docs/keys.md` is made from this table and the application's."""
+
+import os
+
+from guagua_py.config import Key
+from guagua_py.values import DURATION, FLAG, SHARE, TEXT, Kind, choice, integer, matching
+from guagua_py.wire import SERIALIZERS
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+IN_MEMORY = "memory"
+APP_ID = matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "up to 128 letters, digits, _, . or -")
+
+_SERIALIZER = choice(
+    *SERIALIZERS,
+    aliases={
+        package + serializer.java_class: name
+        for name, serializer in SERIALIZERS.items()
+        for package in ("", "io.", "ml.shifu.guagua.io.")
+    },
+)
+
+
+def _operational(name: str, kind: Kind, default: object, help: str) -> Key:
+    return Key(name, kind, default, help, operational=True)
+
+
+# fmt: off
+JOB_KEYS = (
+    _operational("app.id", APP_ID, None,
+        "The job's znode under `/_guagua`. Generated if unset. A rerun with the same id resumes."),
+    _operational("launcher", choice("local", "threads"), "local",
+        "Whether the roles run as processes or as threads of the submitter."),
+    Key("worker.number", integer(1, 10_000), CORES, "How many workers. One for each core if unset."),
+    _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
+    Key("iteration.count", integer(1), None,
+        "N iterations make N - 1 updates. If unset, the application chooses from the data."),
+    Key("worker.halt.enable", FLAG, False, "Halt when every worker's result says so."),
+    Key("master.io.serializer", _SERIALIZER, "plain",
+        "How the master's results are stored. Java's class names work too."),
+    Key("worker.io.serializer", _SERIALIZER, "plain", "The same for the workers' results."),
+)
+
+RECOVERY_KEYS = (
+    _operational("restart.limit", integer(0), 3,
+        "How often the launcher restarts one role with no iteration completed in between."),
+    _operational("recovery.timeout", DURATION, 120_000,
+        "How long a job waits for an absent role, ZooKeeper or HDFS."),
+    _operational("iteration.timeout", DURATION, 6 * 3_600_000,
+        "How long one iteration may take, the loading of the data included."),
+    _operational("checkpoint.interval", DURATION, 60_000,
+        "The time between checkpoints beside the output. 0 turns checkpoints off."),
+    _operational("scratch.dir", TEXT, None,
+        "Where workers cache their rows. The system's temporary folder if unset."),
+    Key("min.workers.ratio", SHARE, 1.0,
+        "The share of workers that suffices after `min.workers.timeout`. "
+        "Below 1, results are no longer repeatable."),
+    Key("min.workers.timeout", DURATION, 5000, "How long an iteration waits for stragglers."),
+)
+
+ZOOKEEPER_KEYS = (
+    _operational("zk.servers", TEXT, None,
+        "`host:port,host:port/chroot`. If unset, a private ZooKeeper is started. "
+        f"`{IN_MEMORY}` runs threads on the in-memory store."),
+    _operational("zk.session.timeout", DURATION, 20_000,
+        "How long a silent role keeps its place. The server may clamp it."),
+    _operational("zk.connect.timeout", DURATION, 5000, "The deadline for the first connection."),
+    _operational("zk.max.attempt", integer(1), 5,
+        "With the next key, lengthens `recovery.timeout` to the time that Java's retries take."),
+    _operational("zk.retry.wait.mills", DURATION, 1000, "See `zk.max.attempt`."),
+    _operational("zk.cleanup.enable", FLAG, True, "Remove the job's znodes at its end."),
+    _operational("zk.secret.file", TEXT, None,
+        "A file that holds `user:password`, in place of `GUAGUA_ZK_SECRET`. "
+        "With a secret, only its holders can read or write the job."),
+    _operational("zk.sasl.mechanism", choice("DIGEST-MD5", "GSSAPI"), None,
+        "Log in with SASL. `DIGEST-MD5` uses the secret; `GSSAPI` uses your Kerberos ticket."),
+    _operational("zk.sasl.service", TEXT, "zookeeper", "The servers' Kerberos service name."),
+    _operational("zk.tls.enable", FLAG, False, "Connect with TLS and verify the server."),
+    _operational("zk.tls.ca", TEXT, None, "The authority's PEM file, if not one of the system's."),
+    _operational("zk.tls.cert", TEXT, None, "The client's certificate, as a PEM file."),
+    _operational("zk.tls.key", TEXT, None,
+        "The client's key, as a PEM file. Its password comes from `GUAGUA_ZK_KEY_PASSWORD`."),
+)
+
+HDFS_KEYS = (
+    _operational("hdfs.web.address", TEXT, None,
+        "The WebHDFS address behind `hdfs://` paths, such as `http://namenode:9870`; several are "
+        "comma-separated. If unset, it comes from `HADOOP_CONF_DIR`."),
+    _operational("hdfs.user", TEXT, None,
+        "The HDFS user. If unset, `HADOOP_USER_NAME` or your login name."),
+)
+
+JAVA_KEYS = tuple(
+    _operational(name, TEXT, None, "Accepted from Java configurations, with no effect.")
+    for name in (
+        *(
+            f"{role}.{name}"
+            for role in ("master", "worker")
+            for name in ("computable.class", "result.class", "intercepters", "system.intercepters")
+        ),
+        "coordinator.sleep.unit",
+        "coordinator.fixed.sleep.enable",
+    )
+)
+# fmt: on
+
+FRAMEWORK_KEYS = (*JOB_KEYS, *RECOVERY_KEYS, *ZOOKEEPER_KEYS, *HDFS_KEYS, *JAVA_KEYS)

@@ -1,0 +1,91 @@
+"""A role's process under the local launcher: orders on stdin, JSON lines on stdout."""
+
+import importlib
+import json
+import logging
+import os
+import runpy
+import shutil
+import sys
+import threading
+import traceback
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from guagua_py.config import Entry, Settings
+from guagua_py.coordination.driver import drive
+from guagua_py.coordination.job import Job
+from guagua_py.coordination.lifecycle import join_job
+from guagua_py.errors import GuaguaError, describe
+from guagua_py.keys import FRAMEWORK_KEYS
+from guagua_py.launch.roles import make_role, new_store
+from guagua_py.storage import Storage
+from guagua_py.wire import Json
+
+
+class _Pipe(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self._pipe = os.fdopen(os.dup(1), "w", buffering=1)
+        os.dup2(2, 1)  # Whatever the application prints must not end up in the pipe.
+
+    def send(self, **message: Any) -> None:
+        self._pipe.write(json.dumps(message) + "\n")
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.send(level=record.levelno, text=record.getMessage())
+
+
+def _exit_with_launcher(scratch: str) -> None:
+    os.read(0, 1)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(1)
+
+
+def _load_job(orders: Json) -> Job:
+    sys.path[:] = orders["path"]
+    if orders["module"] == "__main__":
+        kind = runpy.run_path(orders["file"], run_name="__guagua__")[orders["class"]]
+    else:
+        kind = getattr(importlib.import_module(orders["module"]), orders["class"])
+    entries = [Entry(**entry) for entry in orders["entries"]]
+    settings = Settings([*FRAMEWORK_KEYS, *kind.keys], entries)
+    return Job(kind(settings), Storage(settings, patient=True))
+
+
+def _run(orders: Json, name: str, attempt: int, pipe: _Pipe) -> None:
+    job = _load_job(orders)
+    with closing(new_store(job.settings)) as store:
+        store.connect(job.outage_patience)
+        plan = drive(join_job(job), store, job.outage_patience)
+        if plan is None:
+            raise GuaguaError(f"The znodes of job {job.app_id} are gone.")
+        role = make_role(
+            *(job, plan, name, attempt, Path(orders["scratch"])),
+            lambda iteration, figures: pipe.send(iteration=iteration, figures=figures),
+        )
+        drive(role.run(), store, job.outage_patience)
+
+
+def main() -> None:
+    kind, number, attempt = sys.argv[1:]
+    pipe, orders = _Pipe(), json.loads(sys.stdin.readline())
+    watcher = threading.Thread(target=_exit_with_launcher, args=(orders["scratch"],))
+    watcher.start()
+    logging.getLogger("guagua").addHandler(pipe)
+    logging.getLogger("guagua").setLevel(logging.INFO)
+    try:
+        try:
+            _run(orders, f"{kind}-{number}", int(attempt), pipe)
+            pipe.send(finished=True)
+        except Exception as error:
+            pipe.send(error=describe(error), traceback=traceback.format_exc())
+    except BrokenPipeError:
+        watcher.join()
+    finally:
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,77 @@
+"""Removes what dead jobs left: znodes, half-written files, caches and, on request, checkpoints."""
+
+import shutil
+import time
+from collections.abc import Iterator
+
+from guagua_py.config import Settings
+from guagua_py.coordination.admin import list_jobs
+from guagua_py.coordination.driver import drive
+from guagua_py.coordination.effects import Procedure, Read, persist
+from guagua_py.coordination.job import checkpoint_path
+from guagua_py.coordination.lifecycle import read_charter, remove_znodes
+from guagua_py.coordination.seat import seated
+from guagua_py.coordination.store import Get, Store
+from guagua_py.coordination.znodes import Znodes
+from guagua_py.errors import FormatError, InputError
+from guagua_py.launch.scratch import leftover_scratch
+from guagua_py.storage import Storage
+
+# A role that another scheduler starts holds no seat for a moment after it has made the job.
+_SECOND_LOOK_SECONDS = 2
+
+
+def clean(
+    settings: Settings, store: Store, app_id: str | None, checkpoints: bool
+) -> Iterator[tuple[str, str]]:
+    """Yields each job and what became of it."""
+    patience = settings.seconds("zk.connect.timeout")
+    jobs = [name for name in drive(persist(list_jobs), store, patience) if app_id in (None, name)]
+    if app_id and not jobs:
+        raise InputError(f"There is no job {app_id} in ZooKeeper.")
+
+    def obstacle(name: str) -> str | None:
+        try:
+            return drive(persist(lambda: _obstacle(Znodes(name), bool(app_id))), store, patience)
+        except InputError:
+            return "it belongs to another secret"
+
+    obstacles = {name: obstacle(name) for name in jobs}
+    if None in obstacles.values():
+        time.sleep(_SECOND_LOOK_SECONDS)
+    for name in jobs:
+        if reason := obstacles[name] or obstacle(name):
+            yield name, f"kept: {reason}"
+            continue
+        output = drive(persist(lambda: _output(Znodes(name))), store, patience)  # noqa: B023
+        drive(remove_znodes(Znodes(name)), store, patience)
+        for folder in leftover_scratch(settings, name):
+            shutil.rmtree(folder, ignore_errors=True)
+        yield (
+            name,
+            "removed" + (_remove_files(settings, name, output, checkpoints) if output else ""),
+        )
+
+
+def _obstacle(znodes: Znodes, named: bool) -> Procedure[str | None]:
+    if (yield from seated(znodes)):
+        return "it is running"
+    (ours,) = yield Read([Get(znodes.seats)])
+    return None if ours or named else "Java's roles show no sign of life; name it to remove it"
+
+
+def _output(znodes: Znodes) -> Procedure[str | None]:
+    try:
+        charter = yield from read_charter(znodes)
+    except FormatError:
+        return None
+    return charter.output if charter else None
+
+
+def _remove_files(settings: Settings, app_id: str, output: str, checkpoints: bool) -> str:
+    storage, checkpoint = Storage(settings), checkpoint_path(output, app_id)
+    for path in (*storage.staged(output, app_id), *storage.staged(checkpoint, app_id)):
+        storage.delete(path)
+    if checkpoints:
+        storage.delete(checkpoint)
+    return f"; its checkpoint {checkpoint} is kept" if storage.status(checkpoint) else ""

@@ -1,0 +1,93 @@
+"""What a launcher provides, and the one loop that supervises any launcher's roles."""
+
+import logging
+import queue
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError
+from guagua_py.launch.roles import role_names
+from guagua_py.wire import Json
+
+log = logging.getLogger("guagua")
+
+
+@dataclass(frozen=True)
+class Progress:
+    iteration: int
+    figures: Json
+
+
+@dataclass(frozen=True)
+class Finished:
+    role: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The role raised an error, and would raise it again."""
+
+    error: BaseException
+
+
+@dataclass(frozen=True)
+class Died:
+    role: str
+    how: str
+
+
+Event = Progress | Finished | Failed | Died
+Events = queue.SimpleQueue[Event]
+
+
+class RoleLostError(GuaguaError):
+    """A role died too often. The job's state is sound, so it is worth a checkpoint."""
+
+
+class Crew(Protocol):
+    """Every start ends in one `Finished`, `Failed` or `Died`, within the role's own deadlines."""
+
+    events: Events
+
+    def start(self, role: str, attempt: int) -> None: ...
+
+    def stop(self) -> None:
+        """Ends every role that still runs."""
+
+
+def supervise(crew: Crew, settings: Settings, on_progress: Callable[[int, Json], None]) -> None:
+    """Starts every role, restarts those that die, and returns when a master has finished."""
+    attempts = Counter(role_names(settings))
+    fruitless: Counter[str] = Counter()
+    masters = settings["master.number"]
+    for role in attempts:
+        crew.start(role, 1)
+    while True:
+        match crew.events.get():
+            case Progress(iteration, figures):
+                fruitless.clear()
+                on_progress(iteration, figures)
+            case Finished(role) if role.startswith("master"):
+                return
+            case Failed(error):
+                raise error
+            case Died(role, how):
+                name = role.replace("-", " ").capitalize()
+                if fruitless[role] < settings["restart.limit"]:
+                    log.warning("%s %s; restarting it.", name, how)
+                    attempts[role] += 1
+                    fruitless[role] += 1
+                    crew.start(role, attempts[role])
+                elif role.startswith("master") and masters > 1:
+                    masters -= 1
+                    log.warning("%s %s; a standby carries on.", name, how)
+                elif role.startswith("worker") and settings["min.workers.ratio"] < 1:
+                    log.warning("%s %s; the others carry on.", name, how)
+                else:
+                    raise RoleLostError(
+                        f"{name} {how}, and its {settings['restart.limit']} restarts "
+                        "(guagua.restart.limit) are used up."
+                    )

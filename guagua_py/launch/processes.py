@@ -1,0 +1,78 @@
+"""Roles as processes on this machine. `child.py` is the other end of the pipes."""
+
+import inspect
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from guagua_py.coordination.job import Job
+from guagua_py.errors import revive
+from guagua_py.keys import CORES
+from guagua_py.launch.crew import Died, Event, Events, Failed, Finished, Progress
+
+log = logging.getLogger("guagua")
+
+
+class ProcessCrew:
+    def __init__(self, job: Job, scratch: Path) -> None:
+        kind = type(job.application)
+        self._orders = {
+            "module": kind.__module__,
+            "file": inspect.getfile(kind),
+            "class": kind.__name__,
+            "path": sys.path,
+            "entries": [vars(entry) for entry in job.settings.entries],
+            "scratch": str(scratch),
+        }
+        threads = str(max(1, CORES // job.worker_count))
+        pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+        self._environment = dict.fromkeys(pools, threads) | dict(os.environ)
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self.events = Events()
+
+    def start(self, role: str, attempt: int) -> None:
+        # The arguments are for `ps`. Settings travel through the pipe, where others cannot look.
+        process = self._processes[role] = subprocess.Popen(
+            [sys.executable, "-P", "-m", "guagua_py.launch.child", *role.split("-"), str(attempt)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            env=self._environment,
+            start_new_session=True,  # Ctrl-C reaches the submitter alone, which stops the rest.
+        )
+        threading.Thread(target=self._follow, args=(role, process), daemon=True).start()
+
+    def stop(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        for process in self._processes.values():
+            process.wait(30)
+
+    def _follow(self, role: str, process: subprocess.Popen[bytes]) -> None:
+        assert process.stdin and process.stdout
+        ending: Event | None = None
+        with suppress(BrokenPipeError, json.JSONDecodeError), process.stdin, process.stdout:
+            process.stdin.write(json.dumps(self._orders).encode() + b"\n")
+            process.stdin.flush()
+            for line in process.stdout:
+                match json.loads(line):
+                    case {"iteration": iteration, "figures": figures}:
+                        self.events.put(Progress(iteration, figures))
+                    case {"level": level, "text": text}:
+                        log.log(level, "%s", text)
+                    case {"error": description, "traceback": traceback}:
+                        error = revive(description)
+                        error.add_note(f"In {role}:\n{traceback}")
+                        ending = Failed(error)
+                    case {"finished": True}:
+                        ending = Finished(role)
+        status = process.wait()
+        how = f"exited with status {status}"
+        if status < 0:
+            how = f"was killed by {signal.Signals(-status).name}"
+        self.events.put(ending or Died(role, how))

@@ -1,0 +1,104 @@
+"""Submits a job and sees it through: plan, open, supervise, clean up."""
+
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from guagua_py.api import Application, Listener
+from guagua_py.config import Settings, entries_from, read_entries
+from guagua_py.coordination.admin import stop_job
+from guagua_py.coordination.driver import drive
+from guagua_py.coordination.job import Job
+from guagua_py.coordination.lifecycle import open_job, reset_job
+from guagua_py.coordination.memory import MemoryServer
+from guagua_py.coordination.seat import SUBMITTER, Seat
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.keys import FRAMEWORK_KEYS, IN_MEMORY
+from guagua_py.launch.crew import Crew, RoleLostError, supervise
+from guagua_py.launch.private_zookeeper import PrivateZooKeeper, find_classpath
+from guagua_py.launch.processes import ProcessCrew
+from guagua_py.launch.roles import session
+from guagua_py.launch.scratch import new_scratch
+from guagua_py.launch.teardown import tear_down
+from guagua_py.launch.threads import ThreadCrew
+from guagua_py.storage import Storage
+from guagua_py.wire import Json
+
+log = logging.getLogger("guagua")
+
+
+def configure(
+    kind: type[Application[Any]],
+    values: Mapping[str, Any] = {},
+    *,
+    path: str | None = None,
+    flags: Sequence[str] = (),
+) -> Settings:
+    """Settings from a .properties file, then `key=value` flags, then `values`; the last wins."""
+    entries = [*read_entries(path, flags), *entries_from(values)]
+    return Settings([*FRAMEWORK_KEYS, *kind.keys], entries)
+
+
+def run_job(
+    kind: type[Application[Any]], settings: Settings, listeners: Sequence[Listener] = ()
+) -> str:
+    """Runs a job to its end and returns the path of its output."""
+    if not settings["app.id"]:
+        app_id = f"job_{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(2)}"
+        settings = settings.with_values({"app.id": app_id})
+    with ExitStack() as stack:
+        private = None if settings["zk.servers"] else _start_private_zookeeper()
+        if private:
+            stack.callback(private.stop)
+        if not settings["zk.servers"]:
+            settings = settings.with_values(
+                {"zk.servers": private.address if private else IN_MEMORY}
+            )
+        memory = MemoryServer() if settings["zk.servers"] == IN_MEMORY else None
+
+        job = Job(kind(settings), Storage(settings, patient=True))
+        plan = job.application.plan()
+        Storage(settings).require_writable(job.output_path)
+        if private:
+            private.await_ready(settings)
+        store = stack.enter_context(session(settings, memory))
+        scratch = new_scratch(settings)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+
+        seat = Seat(job, SUBMITTER)
+        plan = drive(open_job(job, plan, seat), store, job.outage_patience)
+        drive(reset_job(job, seat), store, job.outage_patience)
+
+        def on_progress(iteration: int, figures: Json) -> None:
+            if any([listener.on_iteration(iteration, figures) for listener in listeners]):
+                drive(stop_job(job.app_id), store, job.outage_patience)
+
+        threaded = memory or settings["launcher"] == "threads"
+        crew: Crew = (
+            ThreadCrew(job, plan, scratch, memory) if threaded else ProcessCrew(job, scratch)
+        )
+        resumable = False
+        try:
+            for listener in listeners:
+                listener.on_start(job.app_id, None if memory else settings["zk.servers"])
+            supervise(crew, settings, on_progress)
+        except (KeyboardInterrupt, RoleLostError):
+            resumable = True
+            raise
+        finally:
+            tear_down(job, store, resumable, crew)
+    return job.output_path
+
+
+def _start_private_zookeeper() -> PrivateZooKeeper | None:
+    try:
+        return PrivateZooKeeper(find_classpath())
+    except InputError:
+        raise
+    except GuaguaError as error:
+        log.warning("%s, so this job runs on threads, without ZooKeeper.", error)
+        return None

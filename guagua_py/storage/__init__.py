@@ -1,0 +1,114 @@
+"""Local files and HDFS behind one door, with errors that name the path."""
+
+import io
+import re
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import BinaryIO
+
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.storage.filesystem import FileStatus, FileSystem
+from guagua_py.storage.hadoop_conf import web_addresses
+from guagua_py.storage.local import LocalFileSystem
+
+_STAGED = ".staged"
+
+
+class Storage:
+    def __init__(self, settings: Settings, patient: bool = False) -> None:
+        """A running job is `patient` and sits out a restart of HDFS; a command fails fast."""
+        self._settings = settings
+        self._patience = settings.seconds("recovery.timeout") if patient else 2
+        self._systems: dict[str, FileSystem] = {"": LocalFileSystem()}
+
+    def status(self, path: str) -> FileStatus | None:
+        with self._system(path, "read") as system:
+            return system.status(path)
+
+    def children(self, path: str) -> list[FileStatus]:
+        with self._system(path, "list") as system:
+            return sorted(system.children(path), key=lambda child: child.path)
+
+    @contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        with self._system(path, "read") as system:
+            stream = system.open(path)
+        with stream:
+            yield stream
+
+    def read(self, path: str, limit: int) -> bytes:
+        status = self.status(path)
+        if status is None or status.is_folder:
+            raise InputError(f"Cannot read {path}: there is no such file.")
+        if status.size > limit:
+            raise InputError(f"{path} has {status.size} bytes, over the limit of {limit}.")
+        with self._system(path, "read") as system, system.open(path) as stream:
+            return stream.read()
+
+    def delete(self, path: str) -> None:
+        with self._system(path, "delete") as system:
+            system.delete(path)
+
+    def stage(self, path: str, content: bytes | BinaryIO, owner: str = "") -> str:
+        """Writes what is to become `path` under a hidden name beside it, and returns that name."""
+        staged = f"{hidden_sibling(path, owner)}.{secrets.token_hex(6)}{_STAGED}"
+        with self._system(path, "write") as system:
+            try:
+                system.write(staged, io.BytesIO(content) if isinstance(content, bytes) else content)
+            except (OSError, KeyboardInterrupt):
+                with suppress(OSError, GuaguaError):
+                    system.delete(staged)
+                raise
+        return staged
+
+    def install(self, staged: str, path: str) -> None:
+        with self._system(path, "write") as system:
+            system.rename(staged, path)
+
+    def staged(self, path: str, owner: str) -> list[str]:
+        """What `owner` staged for `path` and never installed."""
+        folder, _, prefix = hidden_sibling(path, owner).rpartition("/")
+        pattern = re.compile(re.escape(prefix) + r"\.[0-9a-f]{12}" + _STAGED)
+        found = self.children(folder + "/") if self.status(folder + "/") else []
+        return [child.path for child in found if pattern.fullmatch(child.name)]
+
+    def replace(self, path: str, content: bytes | BinaryIO) -> None:
+        """Readers of `path` see the old content or the new, never a part."""
+        self.install(self.stage(path, content), path)
+
+    def require_writable(self, path: str) -> None:
+        status = self.status(path)
+        if path.endswith("/") or (status and status.is_folder):
+            raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
+        self.delete(self.stage(path, b"probe"))
+
+    @contextmanager
+    def _system(self, path: str, verb: str) -> Iterator[FileSystem]:
+        try:
+            yield self._resolve(path)
+        except OSError as error:
+            cause = "a folder on its path is a file" if isinstance(error, FileExistsError) else None
+            raise InputError(
+                f"Cannot {verb} {path}: {cause or error.strerror or error}."
+            ) from error
+
+    def _resolve(self, path: str) -> FileSystem:
+        found = re.match(r"(\w+)://([^/]*)", path)
+        if found is None or found[0] == "file://":
+            return self._systems[""]
+        if found[1] not in ("hdfs", "webhdfs", "swebhdfs"):
+            raise InputError(f"{path}: use a local path, hdfs://, webhdfs:// or swebhdfs://.")
+        if found[0] not in self._systems:
+            from guagua_py.storage.webhdfs import WebHdfs  # Local jobs skip its import time.
+
+            urls = web_addresses(found[1], found[2], self._settings["hdfs.web.address"])
+            self._systems[found[0]] = WebHdfs(urls, self._settings["hdfs.user"], self._patience)
+        return self._systems[found[0]]
+
+
+def hidden_sibling(path: str, suffix: str) -> str:
+    """A name beside `path` that Hadoop's listings skip."""
+    folder, slash, name = path.rpartition("/")
+    return f"{folder if slash else '.'}/.{name.lstrip('.')}" + (f".{suffix}" if suffix else "")

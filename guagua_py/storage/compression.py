@@ -1,0 +1,71 @@
+"""Compressed files, chosen by suffix as in Hadoop."""
+
+import bz2
+import gzip
+import lzma
+import sys
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO
+
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
+from guagua_py.storage.listing import InputFile
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+_OPENERS: dict[str, Callable[[BinaryIO], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": zstd.open,
+    ".zstd": zstd.open,
+}
+_UNSUPPORTED = (".snappy", ".deflate", ".lz4", ".lzo", ".lzo_deflate")
+_PROBE_BYTES = 8 << 20
+
+
+def _suffix(path: str) -> str:
+    return PurePosixPath(path).suffix.lower()
+
+
+@contextmanager
+def open_inflated(storage: Storage, path: str) -> Iterator[BinaryIO]:
+    """A file's content. Seeking forward in a compressed one inflates what it skips."""
+    with storage.open(path) as raw, _inflating(raw, path) as stream:
+        yield stream
+
+
+@contextmanager
+def _inflating(raw: BinaryIO, path: str) -> Iterator[BinaryIO]:
+    suffix = _suffix(path)
+    if suffix in _UNSUPPORTED:
+        raise InputError(
+            f"{path}: Hadoop's {suffix[1:].capitalize()} codec is not supported. Write the table "
+            "as Parquet or with gzip, bzip2 or zstd, or unpack it with `hadoop fs -text`."
+        )
+    try:
+        yield _OPENERS[suffix](raw) if suffix in _OPENERS else raw
+    except EOFError as error:
+        raise InputError(f"{path}: the compressed file ends early. Copy it again.") from error
+    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
+        raise InputError(f"Cannot read {path}: {error}.") from error
+
+
+def inflated_lengths(storage: Storage, files: list[InputFile]) -> list[int]:
+    """Each file's length unpacked, estimated from the head of the largest with its suffix."""
+    ratios: dict[str, float] = {}
+    for file in sorted(files, key=lambda file: -file.size):
+        suffix = _suffix(file.path)
+        if suffix in _OPENERS and suffix not in ratios and file.size:
+            with storage.open(file.path) as raw, _inflating(raw, file.path) as stream:
+                ratios[suffix] = len(stream.read(_PROBE_BYTES)) / max(raw.tell(), 1)
+    return [
+        max(round(file.size * ratios.get(_suffix(file.path), 1)), min(file.size, 1))
+        for file in files
+    ]

@@ -1,0 +1,36 @@
+"""What the rest of the code needs from a file system."""
+
+from dataclasses import dataclass
+from typing import BinaryIO, Protocol
+
+
+@dataclass(frozen=True)
+class FileStatus:
+    path: str
+    is_folder: bool
+    size: int
+    modified: int
+
+    @property
+    def name(self) -> str:
+        return self.path.rstrip("/").rpartition("/")[2]
+
+
+class FileSystem(Protocol):
+    """Paths are whole: with their scheme, if they have one. Failures are `OSError`s."""
+
+    def status(self, path: str) -> FileStatus | None: ...
+
+    def children(self, path: str) -> list[FileStatus]: ...
+
+    def open(self, path: str) -> BinaryIO:
+        """A seekable stream that raises rather than end early."""
+
+    def write(self, path: str, source: BinaryIO) -> None:
+        """Creates a file, and any missing folder above it, from a seekable stream."""
+
+    def rename(self, source: str, target: str) -> None:
+        """Replaces `target` atomically."""
+
+    def delete(self, path: str) -> None:
+        """Deletes a file if it exists."""

@@ -1,0 +1,170 @@
+"""HDFS over WebHDFS: the one module that imports `hdfs`."""
+
+import errno
+import io
+import logging
+import os
+import re
+import time
+from collections.abc import Callable
+from typing import Any, BinaryIO, TypeVar
+
+import hdfs
+import requests
+import urllib3
+
+from guagua_py.errors import GuaguaError
+from guagua_py.storage.filesystem import FileStatus
+
+T = TypeVar("T")
+
+_MAX_REQUEST_BYTES = 16 << 20
+_LASTING_ERRORS = {
+    "FileNotFoundException": errno.ENOENT,
+    "AccessControlException": errno.EACCES,
+    "AuthorizationException": errno.EACCES,
+    "SecurityException": errno.EACCES,
+    "ParentNotDirectoryException": errno.ENOTDIR,
+    "FileAlreadyExistsException": errno.EEXIST,
+    "InvalidPathException": errno.EINVAL,
+    "IllegalArgumentException": errno.EINVAL,
+    "NSQuotaExceededException": errno.EDQUOT,
+    "DSQuotaExceededException": errno.EDQUOT,
+}
+# KeyError and ValueError are what the package raises when something other than HDFS answers.
+_PASSING_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, KeyError, ValueError)
+
+logging.getLogger("hdfs").addHandler(logging.NullHandler())
+
+
+class _Client(hdfs.InsecureClient):  # type: ignore[misc]
+    def resolve(self, hdfs_path: str) -> str:
+        """Takes a path literally: the package would expand `#LATEST` in it."""
+        return (
+            "/" + hdfs_path.partition("://")[2].partition("/")[2]
+            if "://" in hdfs_path
+            else hdfs_path
+        )
+
+
+class WebHdfs:
+    """Every call is safe to repeat, and is repeated for up to `patience` seconds."""
+
+    def __init__(self, urls: list[str], user: str | None, patience: float) -> None:
+        self._urls, self._patience = urls, patience
+        self._client = _Client(
+            ";".join(urls),
+            user=user or os.environ.get("HADOOP_USER_NAME"),
+            timeout=min(max(patience, 5), 30),
+        )
+
+    def status(self, path: str) -> FileStatus | None:
+        try:
+            return self._retry(path, lambda: _status(path, self._client.status(path)))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def children(self, path: str) -> list[FileStatus]:
+        listing = self._retry(path, lambda: self._client.list(path, status=True))
+        return [_status(f"{path.rstrip('/')}/{name}", status) for name, status in listing]
+
+    def open(self, path: str) -> BinaryIO:
+        size = self._retry(path, lambda: self._client.status(path)["length"])
+        return io.BufferedReader(_RangeReader(self, path, size), 1 << 18)
+
+    def read_range(self, path: str, offset: int, length: int) -> bytes:
+        def attempt() -> bytes:
+            with self._client.read(path, offset=offset, length=length) as reply:
+                data: bytes = reply.read()
+            if len(data) != length:  # A cut reply can look whole.
+                raise ValueError(f"{len(data)} of {length} bytes arrived at offset {offset}")
+            return data
+
+        return self._retry(path, attempt)
+
+    def write(self, path: str, source: BinaryIO) -> None:
+        size = source.seek(0, os.SEEK_END)
+
+        def attempt() -> None:
+            source.seek(0)
+            self._client.write(path, iter(lambda: source.read(1 << 20), b""), overwrite=True)
+            if (stored := self._client.status(path)["length"]) != size:
+                raise ValueError(f"{stored} of {size} bytes were stored")
+
+        self._retry(path, attempt)
+
+    def rename(self, source: str, target: str) -> None:
+        file_id = self._retry(source, lambda: self._client.status(source)["fileId"])
+
+        def attempt() -> None:
+            try:  # The public `rename` cannot ask for an atomic replace.
+                destination = self._client.resolve(target)
+                self._client._rename(source, destination=destination, renameoptions="OVERWRITE")
+            except hdfs.HdfsError:
+                # An earlier try may have worked, and only its reply been lost.
+                if (self._client.status(target, strict=False) or {}).get("fileId") != file_id:
+                    raise
+
+        self._retry(target, attempt)
+
+    def delete(self, path: str) -> None:
+        if self.status(path):
+            self._retry(path, lambda: self._client.delete(path))
+
+    def _retry(self, path: str, attempt: Callable[[], T]) -> T:
+        deadline, pause = time.monotonic() + self._patience, 0.1
+        while True:
+            try:
+                return attempt()
+            except (hdfs.HdfsError, *_PASSING_ERRORS) as error:
+                cause = _cause(error)
+                if code := _LASTING_ERRORS.get(getattr(error, "exception", None) or ""):
+                    raise OSError(code, cause) from None
+            if time.monotonic() + pause > deadline:
+                raise GuaguaError(
+                    f"{path}: HDFS at {', '.join(self._urls)} is unavailable: {cause}. Check the "
+                    "cluster, and its WebHDFS address in HADOOP_CONF_DIR or guagua.hdfs.web.address."
+                )
+            time.sleep(pause)
+            pause = min(2 * pause, 2)
+
+
+class _RangeReader(io.RawIOBase):
+    """Each read is a request of its own, so a cut one is simply asked for again."""
+
+    def __init__(self, source: WebHdfs, path: str, size: int) -> None:
+        self._source, self._path, self._size, self._position = source, path, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        length = max(0, min(len(buffer), self._size - self._position, _MAX_REQUEST_BYTES))
+        if length:
+            buffer[:length] = self._source.read_range(self._path, self._position, length)
+            self._position += length
+        return length
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(_MAX_REQUEST_BYTES), b""))
+
+
+def _status(path: str, status: dict[str, Any]) -> FileStatus:
+    is_folder = status["type"] == "DIRECTORY"
+    return FileStatus(path, is_folder, status["length"], status["modificationTime"])
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, requests.Timeout):
+        return "no answer in time"
+    if isinstance(error, requests.ConnectionError):
+        found = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
+        return found[1] if found else "the connection broke"
+    return str(error).strip().partition("\n")[0][:300].rstrip(".")

@@ -1,0 +1,72 @@
+"""The types of settings: each turns text into a value, or raises ValueError."""
+
+import math
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Kind:
+    expected: str
+    parse: Callable[[str], Any]
+
+
+def _checked(expected: str, convert: Callable[[str], Any], valid: Callable[[Any], Any]) -> Kind:
+    def parse(text: str) -> Any:
+        value = convert(text.strip())
+        if not valid(value):
+            raise ValueError(text)
+        return value
+
+    return Kind(expected, parse)
+
+
+def integer(low: int, high: int = 2**31 - 1) -> Kind:
+    bounds = f"from {low}" + (f" to {high}" if high < 2**31 - 1 else "")
+    return _checked(f"a whole number {bounds}", int, lambda value: low <= value <= high)
+
+
+def number(bounds: str = "from 0", valid: Callable[[float], bool] = lambda x: x >= 0) -> Kind:
+    return _checked(f"a number {bounds}", float, lambda x: math.isfinite(x) and valid(x))
+
+
+def choice(*options: str, aliases: dict[str, str] | None = None) -> Kind:
+    spellings = {name.lower(): name for name in options}
+    spellings |= {alias.lower(): name for alias, name in (aliases or {}).items()}
+    return _checked(" or ".join(options), lambda text: spellings.get(text.lower()), bool)
+
+
+def matching(pattern: str, expected: str) -> Kind:
+    return _checked(expected, str, re.compile(pattern).fullmatch)
+
+
+def list_of(item: Kind, expected: str) -> Kind:
+    def parse(text: str) -> list[Any]:
+        # A comma inside braces belongs to a glob.
+        parts = re.findall(r"(?:\{[^{}]*\}|[^,])+", text)
+        return [item.parse(part) for part in parts if part.strip()]
+
+    return Kind(expected, parse)
+
+
+def _milliseconds(text: str) -> int | None:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) *(ms|s|m|h|)", text)
+    scale = {"": 1, "ms": 1, "s": 1000, "m": 60_000, "h": 3_600_000}
+    return round(float(found[1]) * scale[found[2]]) if found else None
+
+
+TEXT = Kind("text", str.strip)
+TEXTS = list_of(TEXT, "a comma-separated list")
+FLAG = _checked(
+    "true or false",
+    lambda text: {"true": True, "false": False}.get(text.lower()),
+    lambda value: value is not None,
+)
+DURATION = _checked(
+    "milliseconds, or a time such as 30s, 5m or 2h", _milliseconds, lambda value: value is not None
+)
+POSITIVE = number("above 0", lambda x: x > 0)
+FRACTION = number("from 0 and below 1", lambda x: 0 <= x < 1)
+SHARE = number("above 0 and up to 1", lambda x: 0 < x <= 1)

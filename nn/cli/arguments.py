@@ -1,0 +1,76 @@
+"""The commands and their arguments. A command's module is imported only when it runs."""
+
+import argparse
+import importlib
+from importlib.metadata import version
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+        print(f"guagua-nn {version('guagua-py')}")
+        parser.exit()
+
+
+def parser() -> argparse.ArgumentParser:
+    top = argparse.ArgumentParser(prog="guagua-nn", description="Train neural networks on tables.")
+    top.add_argument("--version", action=_Version, nargs=0, help="show the version")
+    commands = top.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def debug(target: argparse.ArgumentParser) -> None:
+        target.add_argument(
+            "--debug", action="store_true", default=argparse.SUPPRESS, help="show tracebacks"
+        )
+
+    def command(
+        module: str, name: str, help: str, *positionals: str, json: bool = False
+    ) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=help, description=help)
+        sub.set_defaults(
+            run=lambda given: getattr(importlib.import_module(f"nn.cli.{module}"), name)(given)
+        )
+        for positional in positionals:
+            sub.add_argument(positional.lower(), metavar=positional)
+        sub.add_argument(
+            "-D", dest="flags", action="append", default=[], metavar="KEY=VALUE", help="set a key"
+        )
+        if json:
+            sub.add_argument("--json", action="store_true", help="print JSON")
+        if module == "jobs":
+            sub.add_argument("--zk", required=True, metavar="SERVERS", help="ZooKeeper's address")
+        debug(sub)
+        return sub
+
+    debug(top)
+    command("training", "train", "run a training job", "CONF")
+    sub = command(
+        "training", "check", "read and profile a job's input, without training", "CONF", json=True
+    )
+    sub.add_argument("--rows", type=int, default=5, metavar="N", help="parsed rows to show")
+    command("training", "master", "run a job's master, under any scheduler", "CONF")
+    sub = command("training", "worker", "run one worker, under any scheduler", "CONF")
+    sub.add_argument("--id", type=int, required=True, metavar="N", help="counted from 1")
+
+    sub = command("models", "predict", "score a table", "MODEL", "INPUT")
+    sub.add_argument(
+        "-o", "--output", metavar="OUT", help="a text or .parquet file; stdout if left out"
+    )
+    sub.add_argument("--keep", default="", metavar="COL,...", help="columns to copy to the output")
+    command(
+        "models", "evaluate", "measure a model on a labelled table", "MODEL", "INPUT", json=True
+    )
+    sub = command("models", "export", "convert a model", "MODEL")
+    sub.add_argument("--format", required=True, choices=["eg"], type=str.lower)
+    sub.add_argument("-o", "--output", required=True, metavar="OUT")
+    sub.add_argument(
+        "--verify", metavar="INPUT", help="fail unless the export scores these rows alike"
+    )
+
+    sub = command("jobs", "inspect", "list the jobs in ZooKeeper, or show one", json=True)
+    sub.add_argument("app_id", nargs="?", metavar="APP_ID")
+    sub.add_argument("--watch", action="store_true", help="follow the job until it ends")
+    sub.add_argument("--save", metavar="MODEL", help="write the job's best model so far")
+    command("jobs", "stop", "end a job at its next iteration, with its best model", "APP_ID")
+    sub = command("jobs", "clean", "remove what dead jobs left")
+    sub.add_argument("app_id", nargs="?", metavar="APP_ID")
+    sub.add_argument("--checkpoints", action="store_true", help="remove their checkpoints too")
+    return top

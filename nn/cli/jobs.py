@@ -1,0 +1,76 @@
+"""The commands that talk to a job in ZooKeeper."""
+
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from guagua_py.config import Settings, read_entries
+from guagua_py.coordination import admin
+from guagua_py.coordination.driver import drive
+from guagua_py.coordination.effects import Procedure, persist
+from guagua_py.errors import InputError
+from guagua_py.keys import FRAMEWORK_KEYS
+from guagua_py.launch import cleaning
+from guagua_py.launch.roles import session
+from guagua_py.storage import Storage
+from guagua_py.wire import Json
+from nn.cli.console import print_json, print_table
+from nn.formats import model_bytes
+from nn.training.keys import KEYS
+from nn.training.status import job_model, job_status
+
+_SECONDS_BETWEEN_LOOKS = 1
+
+
+def _settings(arguments: Namespace) -> Settings:
+    settings = Settings([*FRAMEWORK_KEYS, *KEYS], read_entries(None, arguments.flags))
+    return settings.with_values({"zk.servers": arguments.zk, "app.id": arguments.app_id})
+
+
+@contextmanager
+def _connected(settings: Settings) -> Iterator[Callable[[Procedure[Any]], Any]]:
+    with session(settings) as store:
+        yield lambda procedure: drive(procedure, store, settings.seconds("zk.connect.timeout"))
+
+
+def inspect(arguments: Namespace) -> None:
+    settings = _settings(arguments)
+    if not arguments.app_id and (arguments.save or arguments.watch):
+        raise InputError("--save and --watch need an app id.")
+    with _connected(settings) as run:
+        if not arguments.app_id:
+            jobs = run(persist(admin.list_jobs))
+            return print_json(jobs) if arguments.json else print(*jobs or ["No jobs."], sep="\n")
+        view = run(admin.view_job(arguments.app_id))
+        if arguments.save:
+            Storage(settings).replace(
+                arguments.save, model_bytes(job_model(view, settings), arguments.save)
+            )
+        _print_status(job_status(view), arguments.json)
+        while arguments.watch and arguments.app_id in run(persist(admin.list_jobs)):
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+            _print_status(job_status(run(admin.view_job(arguments.app_id))), arguments.json)
+
+
+def _print_status(status: Json, as_json: bool) -> None:
+    if as_json:
+        return print_json(status)
+    workers = [(f"worker {number}", state) for number, state in status["worker_states"].items()]
+    print_table(
+        [*(item for item in status.items() if not isinstance(item[1], dict | list)), *workers]
+    )
+
+
+def stop(arguments: Namespace) -> None:
+    with _connected(_settings(arguments)) as run:
+        run(admin.stop_job(arguments.app_id))
+    print(f"Job {arguments.app_id} will stop at its next iteration.")
+
+
+def clean(arguments: Namespace) -> None:
+    settings = _settings(arguments)
+    with session(settings) as store:
+        outcomes = list(cleaning.clean(settings, store, arguments.app_id, arguments.checkpoints))
+    print_table(outcomes or [["No jobs."]])

@@ -1,0 +1,81 @@
+"""A job's progress: a live bar on a terminal, and a line now and then in a log."""
+
+import shlex
+import sys
+import time
+from typing import Any, Self
+
+from guagua_py.api import Listener
+from guagua_py.wire import Json
+
+_SECONDS_BETWEEN_LINES = 2
+
+
+def summarise(figures: Json) -> str:
+    text = f"train error {figures['train_error']:.5f}"
+    if figures["test_error"]:
+        text += f"  validation error {figures['test_error']:.5f}"
+    if figures.get("best") is not None:
+        text += f"  best {figures['metric']} {figures['best']:.5f} at {figures['best_iteration']}"
+    return text
+
+
+class ProgressDisplay(Listener):
+    def __init__(self) -> None:
+        self._bar: Any = None
+        self._last: tuple[int, Json] | None = None
+        self._printed_at, self._printed = float("-inf"), 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if self._bar:
+            self._bar.stop()
+        if self._last and kind is None:
+            self._print_line(*self._last)
+            if reason := self._last[1]["stop"]:
+                print(f"Stopped, since {reason}.", file=sys.stderr)
+
+    def on_start(self, app_id: str, servers: str | None) -> None:
+        print(f"App id: {app_id}", flush=True)
+        if servers:
+            print(f"Inspect: guagua-nn inspect {app_id} --zk {shlex.quote(servers)}", flush=True)
+
+    def on_iteration(self, iteration: int, figures: Json) -> None:
+        if iteration == 1:
+            return
+        self._last = iteration, figures
+        if sys.stderr.isatty():
+            self._bar = self._bar or _start_bar(figures["iterations"])
+            self._bar.update(
+                self._bar.task_ids[0], completed=iteration, description=summarise(figures)
+            )
+        elif time.monotonic() >= self._printed_at + _SECONDS_BETWEEN_LINES:
+            self._print_line(iteration, figures)
+
+    def _print_line(self, iteration: int, figures: Json) -> None:
+        if iteration != self._printed:
+            print(
+                f"Iteration {iteration}/{figures['iterations']}: {summarise(figures)}",
+                file=sys.stderr,
+            )
+        self._printed_at, self._printed = time.monotonic(), iteration
+
+
+def _start_bar(iterations: int) -> Any:
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(12), progress.MofNCompleteColumn(), progress.TimeRemainingColumn()
+    bar = progress.Progress(
+        *columns,
+        "{task.description}",
+        console=Console(stderr=True),
+        transient=True,
+        refresh_per_second=4,
+        redirect_stdout=False,
+    )
+    bar.add_task("", total=iterations)
+    bar.start()
+    return bar

@@ -1,0 +1,57 @@
+"""The commands that take a job's configuration."""
+
+from argparse import Namespace
+
+from guagua_py.config import Settings
+from guagua_py.launch import configure, run_job
+from guagua_py.launch.standalone import run_role
+from nn.cli.console import print_json, print_table, shown
+from nn.cli.progress import ProgressDisplay
+from nn.training.application import NNApplication
+
+
+def _settings(arguments: Namespace) -> Settings:
+    return configure(NNApplication, path=arguments.conf, flags=arguments.flags)
+
+
+def train(arguments: Namespace) -> None:
+    with ProgressDisplay() as display:
+        path = run_job(NNApplication, _settings(arguments), [display])
+    print(f"Model: {path}")
+
+
+def master(arguments: Namespace) -> None:
+    with ProgressDisplay() as display:
+        path = run_role(NNApplication, _settings(arguments), None, [display])
+    print(f"Model: {path}")
+
+
+def worker(arguments: Namespace) -> None:
+    run_role(NNApplication, _settings(arguments), arguments.id)
+
+
+def check(arguments: Namespace) -> None:
+    from nn.training.dry_run import dry_run
+
+    report = dry_run(_settings(arguments), arguments.rows)
+    if arguments.json:
+        return print_json(report)
+    print(f"Files: {len(report['files'])}", *report["plan"], sep="\n")
+    memory = {
+        name: f"{size / 2**20:,.0f} MiB" for name, size in report["memory_per_worker"].items()
+    }
+    print(
+        f"Memory per worker: about {memory['heap']}, and {memory['rows']} of rows mapped from disk\n"
+    )
+    titles = ["name", "kind", "missing", "distinct", "mean", "std", "min", "max"]
+    print_table(
+        [titles, *([column.get(title) for title in titles] for column in report["columns"])]
+    )
+    if report["labels"]:
+        print("\nThe first rows, label first:")
+        print_table(
+            [label, *row[:12]]
+            for label, row in zip(report["labels"], report["features"], strict=True)
+        )
+    for warning in report["warnings"]:
+        print(f"warning: {shown(warning)}")

@@ -1,0 +1,1 @@
+"""Tables: reading them, describing them, and encoding their rows."""

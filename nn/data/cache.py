@@ -1,0 +1,76 @@
+"""A worker's rows on local disk, so that its heap does not grow and a restart need not parse."""
+
+import json
+import mmap
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+
+from guagua_py.errors import FormatError, GuaguaError
+from guagua_py.wire import Array, Arrays, Json, pack, unpack
+from nn.data.columns import Batch, Coded
+
+Summary = tuple[Json, Arrays]
+
+
+def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
+    """What `fill` returned when it wrote the folder's files. It runs unless they are whole."""
+    try:
+        content, arrays = unpack((folder / "summary").read_bytes())
+        if content["sizes"] == _sizes(folder):
+            return content["summary"], arrays
+    except (OSError, FormatError):
+        pass
+    try:
+        folder.parent.mkdir(exist_ok=True)
+        for stale in folder.parent.glob(folder.name.partition("-")[0] + "-*"):
+            shutil.rmtree(stale, ignore_errors=True)
+        # Under another name, since a deposed twin of this worker may be writing too.
+        draft = Path(tempfile.mkdtemp(prefix=folder.name, dir=folder.parent))
+        summary, arrays = fill(draft)
+        (draft / "summary").write_bytes(pack({"sizes": _sizes(draft), "summary": summary}, arrays))
+        draft.rename(folder)
+    except OSError as error:
+        raise GuaguaError(
+            f"Cannot cache rows in {folder.parent}: {error.strerror}. See guagua.scratch.dir."
+        ) from error
+    return summary, arrays
+
+
+def _sizes(folder: Path) -> dict[str, int]:
+    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != "summary"}
+
+
+def write_batch(file: BinaryIO, split: int, batch: Batch) -> None:
+    """A line of JSON that describes the columns, then their bytes."""
+    parts = {
+        name: (column.codes, column.levels) if isinstance(column, Coded) else (column, None)
+        for name, column in batch.columns.items()
+    }
+    layout = [(name, array.dtype.str, levels) for name, (array, levels) in parts.items()]
+    file.write(json.dumps([split, batch.rows, layout]).encode() + b"\n")
+    for array, _ in parts.values():
+        file.write(np.ascontiguousarray(array).data)
+
+
+def read_batches(path: Path) -> Iterator[tuple[int, Batch]]:
+    with path.open("rb") as file:
+        while line := file.readline():
+            split, rows, layout = json.loads(line)
+            columns: dict[str, Array | Coded] = {}
+            for name, kind, levels in layout:
+                array = np.frombuffer(file.read(rows * np.dtype(kind).itemsize), kind)
+                columns[name] = array if levels is None else Coded(levels, array)
+            yield split, Batch(rows, columns)
+
+
+def map_array(path: Path, kind: str) -> Array:
+    """The file's content, paged in by the system as it is used."""
+    with path.open("rb") as file:
+        if not path.stat().st_size:
+            return np.empty(0, kind)
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), kind)

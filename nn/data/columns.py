@@ -1,0 +1,108 @@
+"""Parsed rows, column by column, and the rules for matching names and categories."""
+
+import difflib
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array
+
+_WHOLE_DECIMAL = re.compile(r"(-?\d+)\.0+")
+
+
+class Coded(NamedTuple):
+    """A text column: row i holds `levels[codes[i]]`. The level "" is a missing cell."""
+
+    levels: list[str]
+    codes: Array
+
+    def translate(self, values: Iterable[Any], dtype: Any) -> Array:
+        """Each row's entry in `values`, which has one for each level."""
+        return np.fromiter(values, dtype, len(self.levels))[self.codes]
+
+
+@dataclass
+class Batch:
+    rows: int
+    columns: dict[str, Array | Coded]
+    """By name. A missing number is NaN."""
+    kept: Any = field(default=None, repr=False)
+    """A polars frame of the columns that `predict` passes through untouched."""
+
+    def select(self, rows: Any) -> "Batch":
+        """The rows that a mask or a slice picks."""
+        columns = {
+            name: Coded(column.levels, column.codes[rows])
+            if isinstance(column, Coded)
+            else column[rows]
+            for name, column in self.columns.items()
+        }
+        chosen = np.arange(self.rows)[rows]
+        return Batch(len(chosen), columns, None if self.kept is None else self.kept[chosen])
+
+    def numbers(self, name: str) -> Array:
+        column = self.columns[name]
+        assert not isinstance(column, Coded)
+        return column
+
+    def coded(self, name: str) -> Coded:
+        """Numbers become text as they would be spelt."""
+        column = self.columns[name]
+        if isinstance(column, Coded):
+            return column
+        distinct, codes = np.unique(column, return_inverse=True)
+        return Coded([spell(value) for value in distinct.tolist()], codes)
+
+
+def spell(value: Any) -> str:
+    """One spelling for a category, whether it came as text or as a number: `1.0` is `1`."""
+    if (
+        value is None
+        or str(value) in ("<NA>", "NaT")
+        or (not isinstance(value, str) and value != value)
+    ):
+        return ""
+    text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value).strip()
+    whole = _WHOLE_DECIMAL.fullmatch(text)
+    return whole[1] if whole else text
+
+
+class Vocabulary:
+    """Finds a name as spelt or, where only one fits, in another letter case."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+        self._exact = {name: place for place, name in enumerate(names)}
+        self._folded: dict[str, int | None] = {}
+        for place, name in enumerate(names):
+            self._folded[name.casefold()] = None if name.casefold() in self._folded else place
+
+    def find(self, name: str, default: Any = None) -> Any:
+        place = self._exact.get(name)
+        place = self._folded.get(name.casefold()) if place is None else place
+        return default if place is None else place
+
+    def require(self, name: str, needed_by: str, source: str) -> int:
+        place = self.find(name)
+        if place is None:
+            near = difflib.get_close_matches(name, self.names, 1)
+            hint = f"Is it {near[0]!r}?" if near else f"Its columns are {listed(self.names)}."
+            raise InputError(f"{needed_by} needs the column {name!r}, which {source} lacks. {hint}")
+        return int(place)
+
+
+def listed(names: Sequence[str], most: int = 12) -> str:
+    shown = ", ".join(name if name.isprintable() else repr(name) for name in names[:most])
+    return shown[:600] + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def as_number(text: str) -> float | None:
+    try:
+        value = float(text)
+    except ValueError:
+        return None
+    return value if np.isfinite(value) and "_" not in text else None

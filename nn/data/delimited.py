@@ -1,0 +1,235 @@
+"""Reads splits of delimited text.
+
+polars reads a block first, and its result stands only if the block is provably regular. Any
+other block goes through the csv module, which knows each record's line and field count.
+"""
+
+import codecs
+import functools
+import logging
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import polars as pl
+
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
+from guagua_py.storage.lines import MAX_LINE_BYTES, count_lines
+from guagua_py.storage.splits import Split
+from nn.data.cells import BadRows, convert, first_flaws, number_type, parse_number
+from nn.data.columns import Batch, Coded
+from nn.data.table import Table
+from nn.data.text_file import Record, TextFile, open_text, open_utf8, require_text, split_records
+
+BLOCK_BYTES = 4 << 20
+
+log = logging.getLogger("guagua")
+
+
+def read_delimited(
+    storage: Storage, path: str, splits: Sequence[Split], table: Table, bad_rows: BadRows
+) -> Iterator[tuple[Split, Batch]]:
+    """The rows of neighbouring splits of one file. Where batches end depends on the data alone."""
+    with open_text(storage, path, table.dialect) as file:
+        if table.dialect.header and file.header is None:
+            return
+        if splits[0].start:
+            file.reader.skip_through(splits[0].start)
+        else:
+            _warn_of_skipped_rows(file, path, table)
+        start, lines_read = file.reader.position, 0
+        lines_before = functools.cache(lambda: _count_lines_before(storage, path, table, start))
+        parser = _BlockParser(path, file, table, bad_rows, lambda: lines_before() + lines_read + 1)
+        for split in splits:
+            end, unclosed = split.start, b""
+            while end < split.end and len(unclosed) <= MAX_LINE_BYTES:
+                end = min(end + BLOCK_BYTES, split.end)
+                position = file.reader.position
+                block = file.reader.read_through(end)
+                if not block and position <= end:
+                    break
+                if position == 0:
+                    require_text(block, path)
+                batch, lines, unclosed = parser.parse(unclosed + block)
+                lines_read += lines
+                if batch and batch.rows:
+                    yield split, batch
+            if unclosed:
+                raise InputError(
+                    f"{parser.place(0)}: a quote is not closed. If fields hold line breaks, set "
+                    "guagua.input.multiline=true; if quotes are plain text, guagua.input.quote=none."
+                )
+
+
+def _count_lines_before(storage: Storage, path: str, table: Table, offset: int) -> int:
+    """Only a message needs this, so only a message pays for it."""
+    with open_utf8(storage, path, table.dialect) as stream:
+        lines, last = 0, b""
+        while offset and (data := stream.read(min(offset, BLOCK_BYTES))):
+            lines += count_lines(data) - (last == b"\r" and data[:1] == b"\n")
+            offset, last = offset - len(data), data[-1:]
+    return lines
+
+
+def _warn_of_skipped_rows(file: TextFile, path: str, table: Table) -> None:
+    places = [table.names.index(field.name) for field in table.fields if field.is_number]
+    for record in (
+        split_records(file.skipped, table.dialect)[0] if places and not file.header else ()
+    ):
+        if len(record.fields) == len(table.names) and all(
+            parse_number(record.fields[place], table.dialect) is not None for place in places
+        ):
+            log.warning(
+                "%s, line %d looks like a row, but guagua.input.skip.lines skips it.",
+                *(path, record.line + 1),
+            )
+            return
+
+
+class _BlockParser:
+    def __init__(
+        self, path: str, file: TextFile, table: Table, bad_rows: BadRows, line: Callable[[], int]
+    ) -> None:
+        self._path, self._file, self._table = path, file, table
+        self._bad_rows, self._first_line = bad_rows, line
+        self._names = table.names_in(file.header, path) if file.header else table.names
+        # With a decimal comma polars would accept points too, and kept columns stay as they are.
+        self._schema: dict[str, type[pl.DataType]] = dict.fromkeys(self._names, pl.String) | {
+            field.name: number_type(table, field)
+            for field in table.fields
+            if field.is_number and table.dialect.decimal == "." and field.name not in table.keep
+        }
+        self._wanted = {field.name for field in table.fields} | set(table.keep)
+
+    def place(self, line: int, column: str | None = None) -> str:
+        place = f"{self._path}, line {self._first_line() + line}"
+        if column is None:
+            return place
+        number = str(self._names.index(column) + 1)
+        return f"{place}, column {number}" + (f" ({column})" if column != number else "")
+
+    def parse(self, block: bytes) -> tuple[Batch | None, int, bytes]:
+        """The rows, how many lines they took, and the lines of an unfinished last record."""
+        if not block.isascii():  # Joined files bring their byte order marks along.
+            block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+        if regular := self._parse_regular(block):
+            return *regular, b""
+        records, unclosed = split_records(block, self._table.dialect)
+        return self._parse_records(records), count_lines(block) - count_lines(unclosed), unclosed
+
+    def _parse_regular(self, block: bytes) -> tuple[Batch, int] | None:
+        dialect = self._table.dialect
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+        blank_lines = 0
+        if block[-2:-1] == b"\n" or block[-1:] != b"\n":
+            body = block.rstrip(b"\n")
+            block, blank_lines = body + b"\n", len(block) - len(body) - 1
+        quote = dialect.quote if dialect.quote and dialect.quote.encode() in block else None
+        if not (dialect.delimiter + (quote or "")).isascii() or dialect.delimiter == " ":
+            return None
+        try:
+            frame = pl.read_csv(
+                block,
+                has_header=False,
+                separator=dialect.delimiter,
+                quote_char=quote,
+                schema=self._schema,
+                null_values=None if self._table.keep else _padded(dialect.missing),
+            )
+        except pl.exceptions.PolarsError:
+            return None
+        if not self._is_regular(block, frame, quote):
+            return None
+        batch, flaws = convert(frame, self._table)
+        levels = (c.levels for c in batch.columns.values() if isinstance(c, Coded) and quote)
+        if flaws or any(level[:1] == quote for column in levels for level in column):
+            return None
+        return batch, frame.height + blank_lines
+
+    def _is_regular(self, block: bytes, frame: pl.DataFrame, quote: str | None) -> bool:
+        """polars refuses long rows, but pads short and empty ones, and joins lines in quotes."""
+        octets, delimiter = np.frombuffer(block, np.uint8), self._table.dialect.delimiter
+        texts = [column for column in frame if column.dtype == pl.String]
+        if quote and np.count_nonzero(octets == ord("\n")) != frame.height:
+            return False
+        if self._file.header and len(texts) == frame.width:  # Elsewhere it fails as a number.
+            if self._file.header_line.strip() in block:
+                return False
+        if frame[:, -1].has_nulls():
+            quoted = sum(c.str.count_matches(delimiter, literal=True).sum() for c in texts if quote)
+            if np.count_nonzero(octets == ord(delimiter)) - quoted != frame.height * (
+                frame.width - 1
+            ):
+                return False
+        if all(column.has_nulls() for column in frame if column.dtype != pl.String):
+            blanks = [
+                (c.str.strip_chars() == "").fill_null(True) if c.dtype == pl.String else c.is_null()
+                for c in frame
+            ]
+            return not functools.reduce(lambda left, right: left & right, blanks).any()
+        return True
+
+    def _parse_records(self, records: list[Record]) -> Batch | None:
+        width, header = len(self._names), self._file.header
+        rows, complaints = [], []
+        for record in records:
+            extra = record.fields[width:]
+            if (
+                header
+                and record.fields[:1] == header[:1]
+                and [f.strip() for f in record.fields] == header
+            ):
+                continue  # Parts that were joined each bring their header.
+            if len(record.fields) >= width and (self._table.dialect.ignore_extra or not extra):
+                rows.append(record)
+            else:
+                complaints.append((record.line, functools.partial(self._describe_record, record)))
+        cells = zip(*(record.fields for record in rows), strict=False)
+        columns = {
+            name: column
+            for name, column in zip(self._names, cells, strict=False)
+            if name in self._wanted
+        }
+        batch = None
+        if rows:
+            batch, flaws = convert(
+                pl.DataFrame(columns, dict.fromkeys(columns, pl.String)), self._table
+            )
+            for row, flaw in first_flaws(flaws):
+                line = rows[row].line
+                complaints.append(
+                    (
+                        line,
+                        functools.partial(
+                            self._describe_cell, line, flaw.column, flaw.explain, row
+                        ),
+                    )
+                )
+        for _, describe in sorted(complaints, key=lambda complaint: complaint[0]):
+            self._bad_rows.add(describe)
+        return batch
+
+    def _describe_cell(
+        self, line: int, column: str, explain: Callable[[int], str], row: int
+    ) -> str:
+        return f"{self.place(line, column)}: {explain(row)}"
+
+    def _describe_record(self, record: Record) -> str:
+        if record.error:
+            return f"{self.place(record.line)}: {record.error}"
+        remedy = "Fix the row, or allow guagua.input.bad.rows."
+        if len(record.fields) > len(self._names):
+            remedy = (
+                "Quote fields that hold the delimiter, or set guagua.input.extra.columns=ignore."
+            )
+        elif len(record.fields) == 1:
+            remedy = (
+                f"Is {self._table.dialect.delimiter!r} this file's guagua.input.delimiter? {remedy}"
+            )
+        found = len(record.fields)
+        return f"{self.place(record.line)}: {len(self._names)} fields expected, {found} found. {remedy}"
+
+
+def _padded(markers: list[str]) -> list[str] | None:
+    return [padding + marker for marker in markers for padding in ("", " ")] or None

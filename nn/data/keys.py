@@ -1,0 +1,84 @@
+"""The keys that say what a table holds and how its columns become inputs."""
+
+import re
+
+from guagua_py.config import Key
+from guagua_py.values import FLAG, FRACTION, TEXT, TEXTS, Kind, choice, integer, number
+
+
+def _character(text: str) -> str:
+    """Spelt as itself, by name, or with an escape that a shell left as it was."""
+    names = {"tab": "\t", "\\t": "\t", "space": " ", "^a": "\x01"}
+    text = text.strip(" ") or " "
+    if code := re.fullmatch(r"\\(?:[ux]([0-9a-fA-F]{2,4})|([0-7]{3}))", text):
+        text = chr(int(code[1], 16) if code[1] else int(code[2], 8))
+    character = names.get(text.lower(), text)
+    if len(character) != 1 or character in "\r\n" or character.isdigit():
+        raise ValueError(text)
+    return character
+
+
+def _encoding(text: str) -> str:
+    try:
+        "a".encode(text.strip())
+    except LookupError:
+        raise ValueError(text) from None
+    return text.strip()
+
+
+_DELIMITER = Kind("one character, `tab`, or an escape such as `\\u0001`", _character)
+_QUOTE = Kind("one character or none", lambda t: "none" if t.strip() == "none" else _character(t))
+
+# fmt: off
+DIALECT_KEYS = (
+    Key("input.delimiter", _DELIMITER, "|", "What stands between fields."),
+    Key("input.header", FLAG, False, "Whether every file starts with the column names."),
+    Key("input.skip.lines", integer(0, 10_000), 0, "Lines to skip in every file, before any header."),
+    Key("input.decimal", choice(".", ","), ".", "The decimal mark."),
+    Key("input.quote", _QUOTE, '"', "What encloses a field that holds the delimiter."),
+    Key("input.multiline", FLAG, False,
+        "Quoted fields may hold line breaks, so files are not cut into splits. "
+        "Such a field among the first rows has the same effect."),
+    Key("input.encoding", Kind("an encoding such as `cp1252` or `utf-16`", _encoding), "utf-8",
+        "The text encoding."),
+    Key("input.missing", TEXTS, [], "What marks a missing cell, besides an empty field."),
+    Key("input.extra.columns", choice("error", "ignore"), "error",
+        "`ignore` drops fields past the expected ones, as Java does."),
+    Key("input.columns", TEXTS, None,
+        "The column names. If unset: the header, or `.pig_header`, or `1`, `2`, ..."),
+)
+
+INPUT_KEYS = (
+    Key("input.dir", TEXTS, None, "The table: files, folders or globs, comma-separated."),
+    *DIALECT_KEYS,
+    Key("input.label", TEXTS, None,
+        "The column to predict, or several. The first column if unset."),
+    Key("input.classes", TEXTS, None,
+        "The classes, if not those in the data. `|` joins spellings of one class: `no|N,yes|Y`."),
+    Key("input.positive", TEXT, None,
+        "The class that `score` is about. If unset, the later of the two."),
+    Key("input.weight", TEXT, None, "A column of row weights."),
+    Key("input.ignore", TEXTS, [], "Columns that are no inputs, such as identifiers."),
+    Key("input.categorical", TEXTS, [],
+        "Columns that hold categories. `auto` takes those with no number in their first rows."),
+    Key("input.bad.rows", integer(0), 0, "How many bad rows may be skipped. They are reported."),
+    Key("input.split.size", integer(1, 2**60), None,
+        "The bytes in a split. If unset, it grows with the root of the data's size."),
+    Key("validation.dir", TEXTS, None, "A table of validation rows, in the same dialect."),
+    Key("validation.rate", FRACTION, 0.1,
+        "Without `validation.dir`, the share of rows held out. 0 turns early stopping off."),
+)
+
+ENCODING_KEYS = (
+    Key("encode.numbers", choice("bins", "zscore", "woe", "none"), "bins",
+        "`bins` is the z-score plus piecewise-linear quantile bins; `woe` is weight of evidence."),
+    Key("encode.categories", choice("onehot", "woe"), "onehot", "How categories are encoded."),
+    Key("encode.bins", integer(2, 1024), None,
+        "The most bins for a column. If unset, it grows with the rows, from 2 to 64."),
+    Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
+    Key("encode.max.levels", integer(1, 100_000), 500,
+        "The most levels for a category. The rarest share one further level."),
+    Key("encode.min.count", integer(1), None,
+        "The fewest rows that earn a category its own level. If unset, 1 to 10 by the rows."),
+)
+# fmt: on

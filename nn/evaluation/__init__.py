@@ -1,0 +1,1 @@
+"""Judging tables and models: profiles, scores and metrics."""

@@ -1,0 +1,115 @@
+"""Runs a model over a table of any size, a batch at a time."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
+from guagua_py.values import TEXTS
+from guagua_py.wire import Array, Json
+from nn.data.cells import BadRows
+from nn.data.columns import Batch, Vocabulary, listed
+from nn.data.keys import DIALECT_KEYS
+from nn.data.schema import declared_classes, scoring_table
+from nn.data.survey import survey
+from nn.data.table import Field
+from nn.evaluation.metrics import measure
+from nn.model.model import Model
+
+log = logging.getLogger("guagua")
+
+
+class ScoredTable:
+    """The table at `path`, read as the model needs it. The dialect defaults to the training one."""
+
+    def __init__(
+        self, model: Model, path: str, settings: Settings, labelled: bool, keep: Sequence[str] = ()
+    ) -> None:
+        inherited = {key.name: model.settings.get(key.name, key.default) for key in DIALECT_KEYS}
+        # The model's own column names serve for a file without a header, label or no label.
+        if not inherited["input.header"]:
+            inherited["input.columns"] = None
+        self.model, self._settings = model, settings.with_defaults(inherited)
+        self._storage = Storage(settings)
+        patterns = [path] if self._storage.status(path) else TEXTS.parse(path)
+        found = survey(self._storage, self._settings, patterns)
+        layout, fields = list(model.columns), self._fields()
+        if not model.settings:  # An Encog file names nothing, so its columns go by position.
+            found.names = None
+        self.table = scoring_table(found, fields, layout, keep, labelled, model.precision)
+        self.source = found.source(self._storage, self._settings)
+
+    def batches(self, splits: Sequence[int] | None = None) -> Iterator[Batch]:
+        bad_rows = BadRows(self._settings["input.bad.rows"])
+        for _, batch in self.source.read(self._storage, self.table, bad_rows, splits):
+            yield batch
+        if bad_rows.count:
+            log.warning("Skipped %d bad rows in all.", bad_rows.count)
+
+    def labels(self, batch: Batch) -> list[Array]:
+        """For each target, the values or the class numbers."""
+        targets = self.model.encoder.targets
+        return [
+            target.apply(batch) if target.classes else batch.numbers(target.column)
+            for target in targets
+        ]
+
+    def weights(self, batch: Batch) -> Array:
+        columns = self.table.having("weight")
+        return batch.numbers(columns[0].name) if columns else np.ones(batch.rows)
+
+    def _fields(self) -> list[Field]:
+        targets = {target.column: target for target in self.model.encoder.targets}
+        fields = [
+            replace(
+                field, is_number=False, classes=self._spellings(field, targets[field.name].classes)
+            )
+            if field.role == "label" and targets[field.name].classes
+            else field
+            for field in self.model.fields
+        ]
+        if weight := self._settings["input.weight"]:
+            fields = [*(f for f in fields if f.role != "weight"), Field(weight, "weight", True)]
+        return fields
+
+    def _spellings(self, field: Field, classes: list[str]) -> dict[str, str]:
+        """The model's classes, in the spellings known from training and any given now."""
+        spellings = {name: name for name in classes} | (field.classes or {})
+        known, given = Vocabulary(list(spellings)), declared_classes(self._settings) or {}
+        for group in set(given.values()):
+            texts = [text for text, name in given.items() if name == group]
+            ours = {
+                spellings[known.names[at]] for text in texts if (at := known.find(text)) is not None
+            }
+            if len(ours) != 1:
+                raise InputError(
+                    f"guagua.input.classes has {'|'.join(texts)}, which must name one of the "
+                    f"model's classes ({listed(classes)})."
+                )
+            spellings |= dict.fromkeys(texts, ours.pop())
+        return spellings
+
+
+def evaluate(model: Model, path: str, settings: Settings) -> Json:
+    """It holds each row's label and outputs, but none of its features."""
+    table = ScoredTable(model, path, settings, labelled=True)
+    if settings["input.weight"] and not table.table.having("weight"):
+        raise InputError(
+            f"{path} has no column {settings['input.weight']!r} (guagua.input.weight)."
+        )
+    parts = [(model.score(b), table.weights(b), *table.labels(b)) for b in table.batches()]
+    if not parts:
+        raise InputError(f"{path}: the input holds no good data rows.")
+    outputs, weights, *labels = map(np.concatenate, zip(*parts, strict=True))
+    reports = {}
+    for (target, part), truth in zip(model.by_target(outputs), labels, strict=True):
+        reports[target.column] = measure(target, truth, part, np.ones(len(truth)))
+        if table.table.having("weight"):
+            reports[target.column]["weighted"] = measure(target, truth, part, weights)
+    return {"rows": len(outputs)} | (
+        reports.popitem()[1] if len(reports) == 1 else {"labels": reports}
+    )

@@ -1,0 +1,57 @@
+"""Our model file: a safetensors bundle. `docs/formats.md` describes it."""
+
+from dataclasses import asdict
+
+import numpy as np
+
+from guagua_py.errors import FormatError
+from guagua_py.wire import pack, require_version, unpack
+from nn.data.columns import Batch, Coded
+from nn.data.encoding import Encoder
+from nn.data.table import Field
+from nn.model.graph import Graph
+from nn.model.model import Model
+
+FORMAT = "guagua-nn model"
+FORMAT_VERSION = 1
+
+
+def to_bytes(model: Model) -> bytes:
+    description = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "graph": model.graph.to_json(),
+        "preprocessing": model.encoder.to_json(),
+        "fields": [asdict(field) for field in model.fields],
+        "columns": model.columns,
+        "precision": model.precision,
+        "settings": model.settings,
+        "record": model.record,
+    }
+    return pack(description, {"weights": model.weights})
+
+
+def from_bytes(data: bytes) -> Model:
+    content, arrays = unpack(data)
+    if content.get("format") != FORMAT:
+        raise FormatError("it is not a model file.")
+    require_version(content["version"], FORMAT_VERSION)
+    weights = arrays["weights"]
+    if weights.dtype != np.float64 or not np.isfinite(weights).all():
+        raise FormatError("its weights must be finite float64 numbers.")
+    if content["precision"] not in ("float32", "float64"):
+        raise FormatError(f"its precision is {content['precision']!r}.")
+    model = Model(
+        Graph.from_json(content["graph"]),
+        Encoder.from_json(content["preprocessing"]),
+        weights,
+        [Field(**field) for field in content["fields"]],
+        [str(name) for name in content["columns"]],
+        content["precision"],
+        {**content["settings"]},
+        {**content["record"]},
+    )
+    # Scoring a row of missing cells shows now whether the parts fit together.
+    holes = np.full(1, np.nan), Coded([""], np.zeros(1, int))
+    model.score(Batch(1, {field.name: holes[not field.is_number] for field in model.fields}))
+    return model

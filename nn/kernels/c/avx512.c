@@ -1,0 +1,11 @@
+#if defined(__x86_64__)
+#define LANES 16
+#define REGISTERS 32
+#define TARGET __attribute__((target("avx512f,avx512dq,avx2,fma")))
+#define EXPORTED(name) name##_avx512
+#include "kernel.h"
+
+int usable_avx512(void) {
+    return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq");
+}
+#endif

@@ -1,0 +1,99 @@
+/* Activations, dropout and losses over one block of rows. functions.py is their reference. */
+#include <math.h>
+
+/* Visits every vector of a block's activations, as one long line where the rows lie end to end. */
+#define EACH_VECTOR(s, rows, at) \
+    for (long joined = (s)->outputs < LANES, line = 0; line < (joined ? 1 : (rows)); line++) \
+        for (long at = line * (s)->out_row, end = at + (joined ? (rows) : 1) * (s)->outputs; \
+             at < end; at += LANES)
+
+INLINE void activate_as(const int activation, const Shape *s, long rows, float *values, float *slopes) {
+    EACH_VECTOR(s, rows, at) {
+        vec z = AT(values + at), a = z, slope = splat(1);
+        if (activation == SIGMOID) {
+            a = sigmoid(z), slope = a * (1 - a);
+        } else if (activation == TANH) {
+            a = 2 * sigmoid(2 * z) - 1, slope = 1 - a * a;
+        } else if (activation == RELU || activation == LEAKY_RELU) {
+            slope = pick(z > 0, slope, splat(activation == RELU ? 0 : 0.01f)), a = slope * z;
+        } else if (activation == SWISH) {
+            vec gate = sigmoid(z);
+            a = z * gate, slope = gate + a * (1 - gate);
+        }
+        AT(values + at) = a, AT(slopes + at) = slope;
+    }
+}
+
+static TARGET void activate(int activation, const Shape *s, long rows, float *values, float *slopes) {
+    switch (activation) { /* Each case compiles to a loop of its own. */
+    case SIGMOID: activate_as(SIGMOID, s, rows, values, slopes); break;
+    case TANH: activate_as(TANH, s, rows, values, slopes); break;
+    case RELU: activate_as(RELU, s, rows, values, slopes); break;
+    case LEAKY_RELU: activate_as(LEAKY_RELU, s, rows, values, slopes); break;
+    case SWISH: activate_as(SWISH, s, rows, values, slopes); break;
+    default: activate_as(LINEAR, s, rows, values, slopes);
+    }
+}
+
+/* A hash of the seed, the row's number and the unit decides, so any worker drops the same. */
+static TARGET void drop_out(float rate, uint32_t seed, const int64_t *numbers, const Shape *s,
+                            long rows, float *values, float *slopes) {
+    const int32_t threshold = (int32_t)(rate * 65536);
+    for (long row = 0; row < rows; row++)
+        for (long unit = 0; unit < s->outputs; unit += LANES) {
+            ivec units = lane_numbers() + (int32_t)unit;
+            uvec hash = (uvec)units * 0x9E3779B1u + (seed + (uint32_t)numbers[row] * 0x7FEB352Du);
+            hash = (hash ^ (hash >> 16)) * 0x85EBCA6Bu;
+            hash = (hash ^ (hash >> 13)) * 0xC2B2AE35u;
+            ivec dropped = (ivec)(hash >> 16) < threshold;
+            vec scale = pick(dropped, splat(0), splat(1 / (1 - rate)));
+            scale = pick(units < (int32_t)s->outputs, scale, splat(1));
+            long at = row * s->out_row + unit;
+            AT(values + at) *= scale, AT(slopes + at) *= scale;
+        }
+}
+
+static TARGET float softmax_loss(const Shape *s, long rows, float *z, float *deltas,
+                                 const float *targets, const float *weights) {
+    float loss = 0;
+    for (long row = 0; row < rows; row++) {
+        float *line = z + row * s->out_row, top = line[0];
+        for (long o = 1; o < s->outputs; o++) top = line[o] > top ? line[o] : top;
+        for (long o = 0; o < s->outputs; o++) line[o] -= top;
+    }
+    EACH_VECTOR(s, rows, at) AT(deltas + at) = exponential(AT(z + at));
+    for (long row = 0; row < rows; row++) {
+        long first = row * s->out_row;
+        float sum = 0, fit = 0, weight = weights[first];
+        for (long at = first; at < first + s->outputs; at++) sum += deltas[at], fit += targets[at] * z[at];
+        loss += weight * (logf(sum) - fit);
+        for (long at = first; at < first + s->outputs; at++)
+            deltas[at] = weight * (targets[at] - deltas[at] * (1 / sum));
+    }
+    return loss;
+}
+
+/* Turns the output layer's sums `z` into downhill deltas, and returns the weighted loss. */
+static TARGET float apply_loss(int loss, int activation, const Shape *s, long rows, float *z,
+                               float *deltas, const float *targets, const float *weights) {
+    if (loss == CROSS_ENTROPY) return softmax_loss(s, rows, z, deltas, targets, weights);
+    if (loss != LOGISTIC) activate(activation, s, rows, z, deltas);
+    vec sum = splat(0);
+    EACH_VECTOR(s, rows, at) {
+        vec a = AT(z + at), y = AT(targets + at), miss = y - a, pull = miss, value = miss * miss;
+        if (loss == LOGISTIC) {
+            vec small = exponential(-magnitude(a));
+            value = pick(a > 0, a, splat(0)) - a * y + log_one_plus(small);
+            pull = y - pick(a > 0, splat(1), small) / (1 + small);
+        } else if (loss == ABSOLUTE) {
+            value = magnitude(miss);
+            pull = pick(miss > 0, splat(1), pick(miss < 0, splat(-1), splat(0)));
+        } else if (loss == HUBER) {
+            pull = clamp(miss, 1), value = pull * (miss - 0.5f * pull);
+        }
+        sum += AT(weights + at) * value;
+        if (loss != LOGISTIC) pull *= AT(deltas + at);
+        AT(deltas + at) = AT(weights + at) * pull;
+    }
+    return total(sum) / s->outputs;
+}

@@ -1,0 +1,155 @@
+/* A layered network, and how its weights are laid out for the products. */
+#include <string.h>
+
+/* These mirror the declarations in fused.py. */
+enum { LINEAR, SIGMOID, TANH, RELU, LEAKY_RELU, SWISH, SOFTMAX };
+enum { SQUARED, ABSOLUTE, HUBER, LOGISTIC, CROSS_ENTROPY };
+typedef struct { int32_t size, activation; float dropout; } Layer;
+typedef struct { int32_t size, is_ramp; float gain; } Lookup;
+typedef struct {
+    int32_t depth, values, lookup_count, loss, target_is_class, target_column, row_width;
+    const Layer *layers;
+    const Lookup *lookups;
+} Network;
+
+#define MAX_DEPTH 64
+
+/* Offsets count floats. The gradient has the same layout as the packed weights. */
+typedef struct {
+    long inputs, outputs;
+    long in_row, out_row;  /* the strides of the activations */
+    long in_span, out_span; /* the strides of the weights: whole vectors */
+    int is_narrow;         /* so few outputs that the inputs go across the lanes instead */
+    long by_input;         /* [inputs + 1][out_span], the biases last */
+    long by_output;        /* [outputs][in_span] */
+    long flat, flat_row;   /* the matrix in Encog's order */
+    long activations, slopes; /* in the scratch space; the slopes turn into deltas */
+} Shape;
+
+typedef struct {
+    Shape shapes[MAX_DEPTH];
+    long block;            /* rows at a time */
+    long table;            /* [size + 1][out_span] for each lookup: what a position adds */
+    long packed_size, flat_size;
+    long inputs, targets, row_weights, gradient, scratch_size; /* in the scratch space */
+} Layout;
+
+INLINE long vectors_in(long count) { return (count + LANES - 1) / LANES; }
+
+/* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
+INLINE long span_of(long count) {
+    long span = vectors_in(count) * LANES;
+    return span % 128 == 0 && span ? span + 16 : span;
+}
+
+INLINE long claim(long *used, long count) {
+    long start = *used;
+    *used += (count + 15) / 16 * 16;
+    return start;
+}
+
+static TARGET void lay_out(const Network *net, Layout *layout) {
+    long expanded = 0, packed = 0, flat = 0, scratch = 0;
+    for (int i = 0; i < net->lookup_count; i++) expanded += net->lookups[i].size;
+    for (int l = net->depth - 1; l >= 0; l--) {
+        Shape *s = &layout->shapes[l];
+        s->inputs = l ? net->layers[l - 1].size : net->values;
+        s->outputs = net->layers[l].size;
+        s->in_span = span_of(s->inputs);
+        s->out_span = span_of(s->outputs);
+        /* Rows narrower than a vector lie end to end, so that their functions fill the lanes. */
+        s->in_row = l && s->inputs < LANES ? s->inputs : s->in_span;
+        s->out_row = s->outputs < LANES ? s->outputs : s->out_span;
+        s->is_narrow = 2 * s->outputs <= LANES && s->inputs > LANES;
+        s->by_input = claim(&packed, (s->inputs + 1) * s->out_span);
+        s->by_output = claim(&packed, l || s->is_narrow ? s->outputs * s->in_span : 0);
+        s->flat = flat;
+        s->flat_row = s->inputs + (l ? 0 : expanded) + 1;
+        flat += s->outputs * s->flat_row;
+    }
+    layout->table = claim(&packed, (expanded + net->lookup_count) * layout->shapes[0].out_span);
+    layout->packed_size = packed;
+    layout->flat_size = flat;
+    /* A small network's block stays in the first cache; a large one's pays for its weights. */
+    long block = layout->block = flat < 16384 ? 48 : flat < 131072 ? 96 : 192;
+    layout->inputs = claim(&scratch, block * layout->shapes[0].in_row);
+    for (int l = 0; l < net->depth; l++) {
+        Shape *s = &layout->shapes[l];
+        s->activations = claim(&scratch, block * s->out_row + LANES);
+        s->slopes = claim(&scratch, block * s->out_row + LANES);
+    }
+    long last_row = layout->shapes[net->depth - 1].out_row;
+    layout->targets = claim(&scratch, block * last_row + LANES);
+    layout->row_weights = claim(&scratch, block * last_row + LANES);
+    layout->gradient = claim(&scratch, packed);
+    layout->scratch_size = scratch;
+}
+
+/* Visits a matrix in strips, since one of its two layouts is always transposed. */
+#define EACH_WEIGHT(s, o, i) \
+    for (long first = 0; first < (s)->outputs; first += 8) \
+        for (long i = 0; i < (s)->inputs; i++) \
+            for (long o = first; o < first + 8 && o < (s)->outputs; o++)
+
+/* `packed` starts as zeros, and its padding stays so. */
+static TARGET void pack(const Network *net, const Layout *layout, const double *flat, float *packed) {
+    for (int l = 0; l < net->depth; l++) {
+        const Shape *s = &layout->shapes[l];
+        const double *matrix = flat + s->flat;
+        float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
+        if (!s->is_narrow)
+            EACH_WEIGHT(s, o, i) by_input[i * s->out_span + o] = matrix[o * s->flat_row + i];
+        for (long o = 0; o < s->outputs; o++) {
+            by_input[s->inputs * s->out_span + o] = matrix[(o + 1) * s->flat_row - 1];
+            for (long i = 0; (l || s->is_narrow) && i < s->inputs; i++)
+                by_output[o * s->in_span + i] = matrix[o * s->flat_row + i];
+        }
+    }
+    const Shape *s = &layout->shapes[0];
+    for (long o = 0; o < s->outputs; o++) {
+        const double *weight = flat + s->flat + o * s->flat_row + s->inputs;
+        float *entry = packed + layout->table + o;
+        for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
+            double sum = 0; /* A ramp's entries are running sums, zero at its middle. */
+            for (int k = 0; at->is_ramp && k < at->size / 2; k++) sum -= weight[k];
+            for (int k = 0; k < at->size; k++, entry += s->out_span) {
+                *entry = at->gain * (at->is_ramp ? sum : weight[k]);
+                sum += weight[k];
+            }
+            *entry = at->is_ramp ? at->gain * sum : 0;
+            entry += s->out_span;
+            weight += at->size;
+        }
+    }
+}
+
+static TARGET void unpack(const Network *net, const Layout *layout, const float *packed, double *flat) {
+    for (int l = 0; l < net->depth; l++) {
+        const Shape *s = &layout->shapes[l];
+        double *matrix = flat + s->flat;
+        const float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
+        if (!s->is_narrow)
+            EACH_WEIGHT(s, o, i) matrix[o * s->flat_row + i] = by_input[i * s->out_span + o];
+        for (long o = 0; o < s->outputs; o++) {
+            matrix[(o + 1) * s->flat_row - 1] = by_input[s->inputs * s->out_span + o];
+            for (long i = 0; s->is_narrow && i < s->inputs; i++)
+                matrix[o * s->flat_row + i] = by_output[o * s->in_span + i];
+        }
+    }
+    const Shape *s = &layout->shapes[0];
+    for (long o = 0; o < s->outputs; o++) {
+        double *weight = flat + s->flat + o * s->flat_row + s->inputs;
+        const float *entry = packed + layout->table + o;
+        for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
+            double below = 0, above = 0;
+            if (!at->is_ramp)
+                for (int k = 0; k < at->size; k++) weight[k] = at->gain * entry[k * s->out_span];
+            for (int k = 0; at->is_ramp && k < at->size / 2; k++)
+                weight[k] = at->gain * (below -= entry[k * s->out_span]);
+            for (int k = at->size - 1; at->is_ramp && k >= at->size / 2; k--)
+                weight[k] = at->gain * (above += entry[(k + 1) * s->out_span]);
+            entry += (at->size + 1) * s->out_span;
+            weight += at->size;
+        }
+    }
+}

@@ -1,0 +1,10 @@
+/* SSE2 on x86-64 and NEON on ARM. The tests also build it with AVX-512's shape. */
+#ifndef LANES
+#define LANES 4
+#define REGISTERS 16
+#endif
+#define TARGET
+#define EXPORTED(name) name##_portable
+#include "kernel.h"
+
+int usable_portable(void) { return 1; }

@@ -1,0 +1,94 @@
+"""Activations, losses and dropout in NumPy: the reference for `c/functions.h`."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from guagua_py.wire import Array
+
+LEAK = 0.01
+_TINY = 1e-15
+
+
+def sigmoid(z: Array) -> Array:
+    """As in Encog, never below 1e-20."""
+    return 1 / (1 + np.minimum(np.exp(np.minimum(-z, 80)), 1e20))
+
+
+def softmax(z: Array) -> Array:
+    powers = np.exp(z - z.max(axis=1, keepdims=True))
+    return powers / powers.sum(axis=1, keepdims=True)
+
+
+@dataclass(frozen=True)
+class Activation:
+    apply: Callable[..., Array]
+    """Of the sums and, for Shifu's ReLUs, of their two parameters."""
+    slope: Callable[..., Array]
+    """Of the sums, the outputs and the same parameters."""
+
+
+ACTIVATIONS = {
+    "linear": Activation(lambda z: z, lambda z, a: np.ones_like(z)),
+    "sigmoid": Activation(sigmoid, lambda z, a: a * (1 - a)),
+    "tanh": Activation(np.tanh, lambda z, a: 1 - a * a),
+    "relu": Activation(
+        lambda z, knee=0, floor=0: np.where(z <= knee, floor, z),
+        lambda z, a, knee=0, floor=0: (z > knee).astype(z.dtype),
+    ),
+    "leaky_relu": Activation(
+        lambda z, knee=0, leak=LEAK: np.where(z <= knee, leak * z, z),
+        lambda z, a, knee=0, leak=LEAK: np.where(z <= knee, leak, np.ones_like(z)),
+    ),
+    "swish": Activation(lambda z: z * sigmoid(z), lambda z, a: a + sigmoid(z) * (1 - a)),
+    # Softmax comes only with its own loss, which needs no slope.
+    "softmax": Activation(softmax, lambda z, a: np.ones_like(z)),
+    # The rest come from Encog's files.
+    "sin": Activation(np.sin, lambda z, a: np.cos(z)),
+    "log": Activation(lambda z: np.sign(z) * np.log1p(abs(z)), lambda z, a: 1 / (1 + abs(z))),
+    "ptanh": Activation(
+        lambda z: np.where(z > 0, 1, 0.25) * np.tanh(z),
+        lambda z, a: np.where(z > 0, 1, 0.25) * (1 - np.tanh(z) ** 2),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Loss:
+    value: Callable[[Array, Array], Array]
+    """Each row's loss, of its targets and outputs."""
+    pull: Callable[[Array], Array] = lambda miss: miss
+    """The downhill derivative, of targets minus outputs. Java's squared loss drops the 2."""
+    activation: str | None = None
+    """The activation that the loss requires, and whose slope `pull` already holds."""
+
+
+def _log(p: Array) -> Array:
+    return np.log(np.maximum(p, _TINY))
+
+
+def _huber(miss: Array) -> Array:
+    pull = np.clip(miss, -1, 1)
+    return pull * (miss - pull / 2)
+
+
+LOSSES = {
+    "squared": Loss(lambda y, a: ((y - a) ** 2).mean(axis=1)),
+    "absolute": Loss(lambda y, a: abs(y - a).mean(axis=1), np.sign),
+    "huber": Loss(lambda y, a: _huber(y - a).mean(axis=1), lambda miss: np.clip(miss, -1, 1)),
+    "logistic": Loss(
+        lambda y, a: -(y * _log(a) + (1 - y) * _log(1 - a)).mean(axis=1), activation="sigmoid"
+    ),
+    "softmax": Loss(lambda y, a: -(y * _log(a)).sum(axis=1), activation="softmax"),
+}
+
+
+def dropout_scales(rate: float, seed: int, place: int, numbers: Array, units: int) -> Array:
+    """0 or 1 / (1 - rate) for each row and unit of the vertex at `place`."""
+    start = np.uint32((seed + place * 0x632BE5AB) % 2**32)
+    rows = start + numbers.astype(np.uint32) * np.uint32(0x7FEB352D)
+    hashes = rows[:, None] + np.arange(units, dtype=np.uint32) * np.uint32(0x9E3779B1)
+    hashes = (hashes ^ (hashes >> 16)) * np.uint32(0x85EBCA6B)
+    hashes = (hashes ^ (hashes >> 13)) * np.uint32(0xC2B2AE35)
+    return ((hashes >> 16) >= int(np.float32(rate) * 65536)) / (1 - rate)

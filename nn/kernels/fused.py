@@ -1,0 +1,144 @@
+"""The C kernel, for layered networks. ctypes releases the GIL around each call."""
+
+import ctypes
+import functools
+import importlib.util
+import threading
+from ctypes import POINTER, Structure, byref, c_float, c_int32, c_int64, c_uint32, c_void_p
+from typing import Any
+
+import numpy as np
+
+from guagua_py.wire import Array
+from nn.kernels.interface import Rows
+from nn.kernels.operations import Program, Read
+
+INSTRUCTION_SETS = {"avx512": "AVX-512", "avx2": "AVX2", "portable": "portable"}
+MAX_DEPTH = 64
+_ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish", "softmax")
+_LOSSES = ("squared", "absolute", "huber", "logistic", "softmax")
+
+
+class _Layer(Structure):
+    _fields_ = (("size", c_int32), ("activation", c_int32), ("dropout", c_float))
+
+
+class _Lookup(Structure):
+    _fields_ = (("size", c_int32), ("is_ramp", c_int32), ("gain", c_float))
+
+
+class _Network(Structure):
+    _fields_ = (
+        *((name, c_int32) for name in ("depth", "values", "lookup_count", "loss")),
+        *((name, c_int32) for name in ("target_is_class", "target_column", "row_width")),
+        ("layers", POINTER(_Layer)),
+        ("lookups", POINTER(_Lookup)),
+    )
+
+
+class _Rows(Structure):
+    _fields_ = (("table", c_void_p), ("index", c_void_p), ("count", c_int64), ("first", c_int64))
+
+
+@functools.cache
+def load_library() -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec("nn.kernels._fused")
+    return ctypes.CDLL(spec.origin) if spec else None
+
+
+def usable_instruction_sets() -> list[str]:
+    """The best comes first."""
+    library = load_library()
+    return [name for name in INSTRUCTION_SETS if getattr(library, f"usable_{name}", bool)()]
+
+
+def can_run(program: Program) -> bool:
+    first, layers = program.operations[0], program.layers
+    if layers is None or len(layers) > MAX_DEPTH or program.flat_spot:
+        return False
+    assert isinstance(first, Read)
+    is_lookup = [feature.kind != "value" for feature in first.features]
+    return (
+        [feature.column for feature in first.features] == list(range(len(first.features)))
+        and is_lookup == sorted(is_lookup)
+        and program.heads[0].weight == 1
+        and all(layer.activation in _ACTIVATIONS and not layer.parameters for layer in layers)
+    )
+
+
+class FusedKernel:
+    def __init__(
+        self, program: Program, instructions: str, library: ctypes.CDLL | None = None
+    ) -> None:
+        first, layers, (head,) = program.operations[0], program.layers, program.heads
+        assert isinstance(first, Read) and layers
+        self.name = f"C ({INSTRUCTION_SETS[instructions]})"
+        self._program, self._outputs = program, layers[-1].width
+        lookups = [
+            _Lookup(f.size, f.kind == "ramp", f.gain) for f in first.features if f.kind != "value"
+        ]
+        shapes = [_Layer(a.width, _ACTIVATIONS.index(a.activation), a.dropout) for a in layers]
+        self._network = byref(
+            _Network(
+                *(len(layers), len(first.features) - len(lookups), len(lookups)),
+                *(
+                    _LOSSES.index(head.loss),
+                    head.is_class,
+                    program.row_width + head.column,
+                    program.row_width,
+                ),
+                (_Layer * len(shapes))(*shapes),
+                (_Lookup * len(lookups))(*lookups),
+            )
+        )
+        measure, self._pack, self._gradient, self._forward = (
+            getattr(library or load_library(), f"{function}_{instructions}")
+            for function in ("measure", "pack", "gradient", "forward")
+        )
+        sizes = (c_int64 * 2)()
+        measure(self._network, sizes)
+        self._packed_size, self._scratch_size = sizes
+        self._per_thread = threading.local()
+
+    def prepare(self, weights: Array) -> Any:
+        if weights.shape != (self._program.weight_count,):
+            raise ValueError(f"expected {self._program.weight_count} weights, not {weights.shape}")
+        weights, packed = np.ascontiguousarray(weights, np.float64), _aligned(self._packed_size)
+        self._pack(self._network, _pointer(weights), packed)
+        return packed
+
+    def gradient(self, prepared: Any, rows: Rows, seed: int = 0) -> Array:
+        sums = np.empty(self._program.weight_count + 2)
+        self._gradient(self._network, prepared, *self._inputs(rows), _pointer(sums), c_uint32(seed))
+        return sums
+
+    def forward(self, prepared: Any, rows: Rows) -> Array:
+        sums = np.empty((len(rows.index), self._outputs))
+        self._forward(self._network, prepared, *self._inputs(rows), _pointer(sums))
+        return sums
+
+    def _inputs(self, rows: Rows) -> tuple[Any, Any]:
+        """C trusts its arguments, so they are checked here."""
+        table, index = rows.table, rows.index
+        if not (
+            (table.dtype, index.dtype) == (np.float32, np.int64)
+            and table.shape[1:] == (self._program.row_width,)
+            and table.flags.c_contiguous
+            and index.flags.c_contiguous
+            and (index.size == 0 or index.view(np.uint64).max() < len(table))
+        ):
+            raise ValueError("the rows do not have the kernel's layout")
+        if not hasattr(self._per_thread, "scratch"):
+            self._per_thread.scratch = _aligned(self._scratch_size)
+        described = _Rows(table.ctypes.data, index.ctypes.data, len(index), rows.first_number)
+        return byref(described), self._per_thread.scratch
+
+
+def _pointer(array: Array) -> c_void_p:
+    return c_void_p(array.ctypes.data)
+
+
+def _aligned(floats: int) -> Any:
+    """Zeros that start on a cache line. The pointer keeps them alive."""
+    spare = np.zeros(floats + 16, np.float32)
+    return spare[-spare.ctypes.data % 64 // 4 :].ctypes.data_as(c_void_p)

@@ -1,0 +1,28 @@
+"""What every kernel offers."""
+
+from typing import Any, NamedTuple, Protocol
+
+from guagua_py.wire import Array
+
+
+class Rows(NamedTuple):
+    """The encoded rows `table[index]`. A row's number in the whole job seeds its dropout."""
+
+    table: Array
+    index: Array
+    first_number: int = 0
+
+
+class Kernel(Protocol):
+    """Threads may share a kernel and what it has prepared."""
+
+    name: str
+
+    def prepare(self, weights: Array) -> Any:
+        """The flat float64 weights in the kernel's own form."""
+
+    def gradient(self, prepared: Any, rows: Rows, seed: int = 0) -> Array:
+        """Weighted sums over the rows: the downhill gradient, then the loss, then the weight."""
+
+    def forward(self, prepared: Any, rows: Rows) -> Array:
+        """Each row's output sums, before the activation."""

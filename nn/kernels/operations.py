@@ -1,0 +1,228 @@
+"""What a kernel runs: operations in order, over encoded rows and one flat weight vector.
+
+An encoded row holds its features, then its targets, and last its weight. Errors and gradients
+point downhill, as in Encog.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from guagua_py.wire import Array
+from nn.kernels.functions import ACTIVATIONS, LOSSES
+
+
+class Feature(NamedTuple):
+    """One column of the encoded row, which stands for `size` inputs.
+
+    A `level` p is one-hot. A `ramp` p makes input j `clip(p - j, 0, 1)`, less 1 in the lower
+    half, so that the middle position is all zeros.
+    """
+
+    column: int
+    kind: Literal["value", "level", "ramp"] = "value"
+    size: int = 1
+    gain: float = 1.0
+
+    def expand(self, rows: Array) -> Array:
+        position, steps = rows[:, self.column, None], np.arange(self.size, dtype=rows.dtype)
+        if self.kind == "ramp":
+            return self.gain * (np.clip(position - steps, 0, 1) - (steps < self.size // 2))
+        return (
+            position if self.kind == "value" else rows.dtype.type(self.gain) * (position == steps)
+        )
+
+
+@dataclass(frozen=True)
+class Operation:
+    sources: tuple[int, ...]
+    """The places of earlier operations. With none, it reads the encoded rows."""
+    width: int
+
+    @property
+    def weight_shape(self) -> tuple[int, int]:
+        return 0, 0
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        raise NotImplementedError
+
+    def backward(self, inputs: Sequence[Array], weights: Array, error: Array) -> Sequence[Array]:
+        """The error of each input."""
+        return ()
+
+    def gradient(self, inputs: Sequence[Array], error: Array) -> Array:
+        return np.empty(0)
+
+
+@dataclass(frozen=True)
+class Read(Operation):
+    features: tuple[Feature, ...]
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        if all(feature.kind == "value" for feature in self.features):
+            return inputs[0][:, [feature.column for feature in self.features]]
+        return np.hstack([feature.expand(inputs[0]) for feature in self.features])
+
+
+@dataclass(frozen=True)
+class Affine(Operation):
+    """A dense layer's sums. The kernel applies the activation and the dropout."""
+
+    inputs: int
+    activation: str
+    parameters: tuple[float, ...] = ()
+    dropout: float = 0.0
+
+    @property
+    def weight_shape(self) -> tuple[int, int]:
+        return self.width, self.inputs + 1
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        return inputs[0] @ weights[:, :-1].T + weights[:, -1]
+
+    def backward(self, inputs: Sequence[Array], weights: Array, error: Array) -> Sequence[Array]:
+        return [error @ weights[:, :-1]]
+
+    def gradient(self, inputs: Sequence[Array], error: Array) -> Array:
+        return np.column_stack([error.T @ inputs[0], error.sum(axis=0)])
+
+    def activate(self, sums: Array) -> Array:
+        return ACTIVATIONS[self.activation].apply(sums, *self.parameters)
+
+
+@dataclass(frozen=True)
+class Embed(Operation):
+    """A trained vector for each level of one column."""
+
+    column: int
+    levels: int
+
+    @property
+    def weight_shape(self) -> tuple[int, int]:
+        return self.levels, self.width
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        return weights[inputs[0][:, self.column].astype(np.intp)]
+
+    def gradient(self, inputs: Sequence[Array], error: Array) -> Array:
+        levels = inputs[0][:, self.column].astype(np.intp)
+        return np.column_stack([np.bincount(levels, unit, self.levels) for unit in error.T])
+
+
+@dataclass(frozen=True)
+class Join(Operation):
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        return np.hstack(inputs)
+
+    def backward(self, inputs: Sequence[Array], weights: Array, error: Array) -> Sequence[Array]:
+        return np.split(error, np.cumsum([x.shape[1] for x in inputs[:-1]], dtype=int), axis=1)
+
+
+@dataclass(frozen=True)
+class Slice(Operation):
+    first: int
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        return inputs[0][:, self.first : self.first + self.width]
+
+    def backward(self, inputs: Sequence[Array], weights: Array, error: Array) -> Sequence[Array]:
+        after = inputs[0].shape[1] - self.first - self.width
+        return [np.pad(error, ((0, 0), (self.first, after)))]
+
+
+@dataclass(frozen=True)
+class Combine(Operation):
+    how: str
+
+    def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
+        if self.how == "subtract":
+            return inputs[0] - inputs[1]
+        reductions = {"add": "sum", "average": "mean", "product": "prod", "max": "max"}
+        return getattr(np.stack(inputs), reductions[self.how])(axis=0)
+
+    def backward(self, inputs: Sequence[Array], weights: Array, error: Array) -> Sequence[Array]:
+        stacked, places = np.stack(inputs), range(len(inputs))
+        if self.how == "product":
+            return [error * np.delete(stacked, place, axis=0).prod(axis=0) for place in places]
+        if self.how == "max":
+            winners = stacked.argmax(axis=0)
+            return [error * (winners == place) for place in places]
+        if self.how == "subtract":
+            return [error, -error]
+        return [error / len(inputs) if self.how == "average" else error for _ in places]
+
+
+@dataclass(frozen=True)
+class Head:
+    """An output layer's loss. A row whose target is NaN is masked for this head."""
+
+    place: int
+    loss: str
+    column: int
+    """Of its first target, counted back from the row's end, so it is negative."""
+    is_class: bool = False
+    """The row holds the number of a class, not a value for each output."""
+    weight: float = 1.0
+
+    def targets(self, rows: Array, width: int) -> tuple[Array, Array]:
+        """The targets, and each row's weight for this head."""
+        given = rows[:, self.column : self.column + (1 if self.is_class else width)]
+        masked = np.isnan(given).any(axis=1)
+        targets = given == np.arange(width) if self.is_class else np.nan_to_num(given)
+        return targets.astype(rows.dtype), self.weight * rows[:, -1] * ~masked
+
+
+@dataclass(frozen=True)
+class Program:
+    operations: tuple[Operation, ...]
+    heads: tuple[Head, ...]
+    row_width: int
+    flat_spot: float = 0.0
+    """Encog adds this to a sigmoid's slope."""
+
+    @cached_property
+    def weight_count(self) -> int:
+        return sum(rows * columns for rows, columns in (op.weight_shape for op in self.operations))
+
+    def matrices(self, flat: Array) -> list[Array]:
+        """Each operation's view of a flat vector. The last operation's weights come first."""
+        views, end = [], self.weight_count
+        for operation in self.operations:
+            rows, columns = operation.weight_shape
+            views.append(flat[end - rows * columns : end].reshape(rows, columns))
+            end -= rows * columns
+        return views
+
+    def layer(self, head: Head) -> Affine:
+        layer = self.operations[head.place]
+        assert isinstance(layer, Affine)
+        return layer
+
+    @cached_property
+    def layers(self) -> tuple[Affine, ...] | None:
+        """The dense layers, if they form one path from one input to one output."""
+        first, *rest = self.operations
+        path = [op for at, op in enumerate(rest) if isinstance(op, Affine) and op.sources == (at,)]
+        is_path = isinstance(first, Read) and len(path) == len(rest)
+        return tuple(path) if is_path and [h.place for h in self.heads] == [len(rest)] else None
+
+    def by_head(self, outputs: Array) -> list[tuple[Head, Array]]:
+        ends = np.cumsum([self.layer(head).width for head in self.heads])
+        return list(zip(self.heads, np.split(outputs, ends[:-1], axis=1), strict=True))
+
+    def activate(self, sums: Array) -> Array:
+        """The network's outputs, from the sums that a kernel's `forward` gives."""
+        if len(self.heads) == 1:
+            return self.layer(self.heads[0]).activate(sums)
+        return np.hstack([self.layer(head).activate(part) for head, part in self.by_head(sums)])
+
+    def loss(self, rows: Array, outputs: Array) -> float:
+        """The weighted sum over the rows."""
+        total = 0.0
+        for head, part in self.by_head(outputs):
+            targets, weights = head.targets(rows, part.shape[1])
+            total += float((weights * LOSSES[head.loss].value(targets, part)).sum(dtype=np.float64))
+        return total

@@ -1,0 +1,190 @@
+"""Sizes a graph for an encoder's columns, checks it, and draws its first weights."""
+
+import math
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, parsing
+from nn.data.columns import Vocabulary
+from nn.data.encoding import Encoder
+from nn.kernels.functions import ACTIVATIONS, LOSSES
+from nn.kernels.operations import (
+    Affine,
+    Combine,
+    Embed,
+    Head,
+    Join,
+    Operation,
+    Program,
+    Read,
+    Slice,
+)
+from nn.model.graph import Graph
+from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset, Vertex
+
+MAX_WEIGHTS = 25_000_000
+_COMBINATIONS = ("add", "average", "product", "max", "subtract")
+_TASK_LOSSES = {"binary": "logistic", "multiclass": "softmax", "regression": "squared"}
+
+
+def compile_graph(graph: Graph, encoder: Encoder, flat_spot: float = 0.0) -> Program:
+    places = {vertex.name: place for place, vertex in enumerate(graph.vertices)}
+    operations: list[Operation] = []
+    heads: list[Head] = []
+    covered: list[int] = []
+    for vertex in graph.vertices:
+        sources = tuple(places[name] for name in vertex.reads)
+        widths = [operations[place].width for place in sources]
+        with parsing(f"Vertex {vertex.name!r}"):
+            if isinstance(vertex, Output):
+                layer, head, targets = _output(vertex, sources, widths[0], len(operations), encoder)
+                operations.append(layer)
+                heads.append(head)
+                covered += targets
+            else:
+                operations.append(_operation(vertex, sources, widths, encoder))
+    if sorted(covered) != list(range(len(encoder.targets))):
+        outputs = ", ".join(repr(v.name) for v in graph.vertices if isinstance(v, Output))
+        raise InputError(f"The outputs ({outputs}) must predict each label exactly once.")
+    heads.sort(key=lambda head: head.column)
+    program = Program(tuple(operations), tuple(heads), encoder.row_width, flat_spot)
+    if program.weight_count > MAX_WEIGHTS:
+        raise InputError(
+            f"The network has {program.weight_count} weights, over the limit of {MAX_WEIGHTS}."
+        )
+    return program
+
+
+def _require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise ValueError(complaint + ".")
+
+
+def _size(size: int) -> int:
+    _require(
+        type(size) is int and size > 0, f"its size must be a whole number from 1, not {size!r}"
+    )
+    return size
+
+
+def _operation(
+    vertex: Vertex, sources: tuple[int, ...], widths: list[int], encoder: Encoder
+) -> Operation:
+    match vertex:
+        case Input(columns=names):
+            known = Vocabulary(list(dict.fromkeys(step.column for step in encoder.steps)))
+            wanted = {
+                known.names[known.require(n, "it", "the input")] for n in names or known.names
+            }
+            features = [f for f in encoder.features if encoder.steps[f.column].column in wanted]
+            return Read((), _size(sum(feature.size for feature in features)), tuple(features))
+        case Embedding(column=name, size=size):
+            levels = [f for f in encoder.features if f.kind == "level"]
+            found = Vocabulary([encoder.steps[f.column].column for f in levels]).find(name)
+            _require(found is not None, f"{name!r} is not a one-hot categorical column")
+            return Embed((), _size(size), levels[found].column, levels[found].size)
+        case Dense(size=size, activation=activation, dropout=dropout):
+            _require(
+                activation in ACTIVATIONS and activation != "softmax",
+                f"{activation!r} is no hidden activation",
+            )
+            _require(0 <= dropout < 1, "its dropout must be from 0 and below 1")
+            return Affine(
+                sources,
+                _size(size),
+                widths[0],
+                activation,
+                _parameters(vertex, activation),
+                dropout,
+            )
+        case Subset(first=first, last=last):
+            _require(
+                0 <= first <= last < widths[0],
+                f"its source has the units 0 to {widths[0] - 1}, not {first} to {last}",
+            )
+            return Slice(sources, _size(last - first + 1), first)
+        case ElementWise(operation=how):
+            _require(
+                how in _COMBINATIONS, f"its operation must be one of {', '.join(_COMBINATIONS)}"
+            )
+            _require(len(set(widths)) == 1, f"its sources must have one size, not {widths}")
+            _require(how != "subtract" or len(widths) == 2, "subtract takes exactly two sources")
+            return Combine(sources, widths[0], how)
+        case Merge():
+            return Join(sources, _size(sum(widths)))
+    raise TypeError(f"{type(vertex).__name__} is no kind of vertex")
+
+
+def _parameters(vertex: Dense | Output, activation: str) -> tuple[float, ...]:
+    most = 2 if activation.endswith("relu") else 0
+    _require(len(vertex.parameters) <= most, f"{activation} takes {most} parameters")
+    return tuple(map(float, vertex.parameters))
+
+
+def _output(
+    vertex: Output, sources: tuple[int, ...], inputs: int, place: int, encoder: Encoder
+) -> tuple[Affine, Head, list[int]]:
+    known = Vocabulary([target.column for target in encoder.targets])
+    numbers = [known.require(n, "it", "guagua.input.label") for n in vertex.labels or known.names]
+    targets = [encoder.targets[number] for number in numbers]
+    task = targets[0].task
+    _require(
+        numbers == list(range(numbers[0], numbers[-1] + 1))
+        and all(target.task == task for target in targets)
+        and (task != "multiclass" or len(targets) == 1),
+        "its labels must be neighbours in guagua.input.label, and all binary or all numbers",
+    )
+    loss = vertex.loss or _TASK_LOSSES[task]
+    _require(loss in LOSSES, f"its loss must be one of {', '.join(LOSSES)}")
+    _require(
+        loss != "softmax" or task == "multiclass", f"the softmax loss does not suit a {task} task"
+    )
+    is_unbounded = task == "regression" and any((t.mean, t.std) != (0, 1) for t in targets)
+    _require(
+        loss != "logistic" or not is_unbounded, "the logistic loss does not suit scaled numbers"
+    )
+    required = LOSSES[loss].activation
+    activation = vertex.activation or required or ("linear" if task == "regression" else "sigmoid")
+    _require(
+        activation == required
+        or (not required and activation in ACTIVATIONS and activation != "softmax"),
+        f"the {loss} loss does not go with the activation {activation!r}",
+    )
+    _require(0 <= vertex.weight < math.inf, "its weight must be a number from 0")
+    width = sum(target.outputs for target in targets)
+    head = Head(
+        place, loss, numbers[0] - len(encoder.targets) - 1, task == "multiclass", vertex.weight
+    )
+    return (
+        Affine(sources, width, inputs, activation, _parameters(vertex, activation)),
+        head,
+        numbers,
+    )
+
+
+def draw_weights(program: Program, seed: int) -> Array:
+    """Scaled to each layer's fan-in. Bins start at zero, as corrections to their z-score."""
+    random, weights = np.random.default_rng(seed), np.zeros(program.weight_count)
+    for operation, matrix in zip(program.operations, program.matrices(weights), strict=True):
+        if isinstance(operation, Embed):
+            matrix[:] = random.uniform(-0.3, 0.3, matrix.shape)
+        elif isinstance(operation, Affine):
+            source = program.operations[operation.sources[0]]
+            live, fan_in = np.ones(operation.inputs), operation.inputs
+            if isinstance(source, Read):
+                live = np.concatenate([np.full(f.size, f.kind != "ramp") for f in source.features])
+                fan_in = max(1, sum(feature.kind != "ramp" for feature in source.features))
+            limit = math.sqrt(6 / (fan_in + operation.width))
+            matrix[:] = random.uniform(-limit, limit, matrix.shape) * np.append(live, 1)
+    return weights
+
+
+def draw_encog_weights(program: Program, seed: int) -> Array:
+    """Nguyen and Widrow's rule as Encog applies it."""
+    weights = np.random.default_rng(seed).uniform(-1, 1, program.weight_count)
+    hidden = sum(operation.width for operation in program.operations[1:-1])
+    length = 0.7 * max(hidden, 1) ** (1 / program.operations[0].width)
+    for matrix in program.matrices(weights)[1:]:
+        matrix *= length / np.linalg.norm(matrix, axis=1, keepdims=True)
+    return weights

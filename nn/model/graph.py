@@ -1,0 +1,89 @@
+"""A network: vertices without cycles. A layered network is the case with one path."""
+
+import graphlib
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from typing import Any, Self
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Json, parsing
+from nn.model.vertices import VERTICES, Dense, Input, Output, Vertex
+
+MAX_VERTICES = 1000
+
+
+class Graph:
+    def __init__(self, vertices: Iterable[Vertex]) -> None:
+        """The vertices may come in any order."""
+        given = list(vertices)
+        if len(given) > MAX_VERTICES:
+            raise InputError(
+                f"The graph has {len(given)} vertices, over the limit of {MAX_VERTICES}."
+            )
+        if repeated := [name for name, n in Counter(v.name for v in given).items() if n > 1]:
+            raise InputError(f"Two vertices are named {repeated[0]!r}.")
+        named = {vertex.name: vertex for vertex in given}
+        for vertex in given:
+            for source in vertex.reads:
+                if source not in named or isinstance(named[source], Output):
+                    raise InputError(
+                        f"Vertex {vertex.name!r} reads {source!r}, which is "
+                        + ("an output." if source in named else "not in the graph.")
+                    )
+        try:
+            order = graphlib.TopologicalSorter({v.name: v.reads for v in given}).static_order()
+            self.vertices = [named[name] for name in order]
+        except graphlib.CycleError as error:
+            raise InputError(f"The vertices form a cycle: {' -> '.join(error.args[1])}.") from None
+        read = {source for vertex in given for source in vertex.reads}
+        if loose := [v.name for v in given if v.name not in read and not isinstance(v, Output)]:
+            raise InputError(f"Vertex {loose[0]!r} leads to no output.")
+        if not given:
+            raise InputError("The graph has no vertices.")
+        self._given = given
+
+    @classmethod
+    def layered(
+        cls,
+        hidden: Sequence[int],
+        activation: str = "relu",
+        dropout: float = 0.0,
+        outputs: Sequence[Json] = ({},),
+    ) -> Self:
+        """Dense layers over all columns. Each of `outputs` holds the fields of one `Output`."""
+        path: list[Vertex] = [Input("input")]
+        for number, size in enumerate(hidden, 1):
+            path.append(Dense(f"hidden{number}", path[-1].name, size, activation, dropout))
+        names = ["output"] if len(outputs) == 1 else [f"output{n + 1}" for n in range(len(outputs))]
+        return cls(
+            [
+                *path,
+                *(
+                    Output(name, path[-1].name, **fields)
+                    for name, fields in zip(names, outputs, strict=True)
+                ),
+            ]
+        )
+
+    def to_json(self) -> Json:
+        """Each vertex's fields under its name. A graph file holds the same as TOML."""
+        kinds = {kind: name for name, kind in VERTICES.items()}
+        return {
+            vertex.name: {"type": kinds[type(vertex)]}
+            | {key: value for key, value in asdict(vertex).items() if key != "name"}
+            for vertex in self._given
+        }
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        def build(name: str, type: str, **fields: Any) -> Vertex:
+            return VERTICES[type](name, **fields)
+
+        vertices = []
+        for name, fields in content.items():
+            with parsing(f"Vertex {name!r}"):
+                vertices.append(build(name, **fields))
+                if not all(isinstance(source, str) for source in vertices[-1].reads):
+                    raise ValueError("its sources must be names")
+        return cls(vertices)

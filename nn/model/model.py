@@ -1,0 +1,109 @@
+"""A trained model: the preprocessing, the network and its weights."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
+from nn.data.columns import Batch
+from nn.data.encoding import Encoder, Target
+from nn.data.frames import to_batch
+from nn.data.table import Field
+from nn.kernels import Kernel, Rows, make_kernel
+from nn.kernels.operations import Program
+from nn.model.compiler import compile_graph
+from nn.model.graph import Graph
+
+_ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """`predict`, `weights`, `feature_names` and `classes` are the public part."""
+
+    graph: Graph
+    encoder: Encoder
+    weights: Array
+    """The flat float64 vector, in Encog's order for a layered network. Bags follow each other."""
+    fields: Sequence[Field]
+    columns: Sequence[str]
+    """Every column of the training table, in order."""
+    precision: str = "float64"
+    settings: Json = field(default_factory=dict)
+    """Those of the training job that shaped the model."""
+    record: Json = field(default_factory=dict)
+    """How the training went: its rows, inputs and history."""
+
+    def __post_init__(self) -> None:
+        count = self.program.weight_count
+        if self.weights.ndim != 1 or not self.weights.size or self.weights.size % count:
+            raise InputError(
+                f"the network needs {count} weights, but there are {self.weights.size}"
+            )
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.feature_names)} columns with {self.weights.size} weights>"
+
+    @cached_property
+    def program(self) -> Program:
+        return compile_graph(self.graph, self.encoder)
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The raw columns that `predict` needs, in the order of an array's columns."""
+        return [one.name for one in self.fields if one.role == "feature"]
+
+    @property
+    def classes(self) -> list[str]:
+        """Of the first label; empty for regression. Of two, the second is the positive one."""
+        return list(self.encoder.targets[0].classes)
+
+    @property
+    def bags(self) -> Array:
+        return self.weights.reshape(-1, self.program.weight_count)
+
+    def predict(self, rows: Any) -> Array:
+        """A row of outputs for each row of a 2-D array, a data frame or a list of dicts.
+
+        Two classes give the positive one's probability, more give one for each class, and
+        regression gives the value in the label's own units.
+        """
+        features = [one for one in self.fields if one.role == "feature"]
+        if isinstance(rows, Mapping) and not any(np.ndim(value) for value in rows.values()):
+            rows = [rows]
+        missing = self.settings.get("input.missing") or ()
+        return self.score(to_batch(rows, features, missing, self.precision))
+
+    def score(self, batch: Batch) -> Array:
+        kernel, prepared = self._engine
+        table = self.encoder.encode(batch, self.precision)
+        outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
+        for start in range(0, batch.rows, _ROWS_AT_ONCE):
+            index = np.arange(start, min(batch.rows, start + _ROWS_AT_ONCE))
+            outputs[index] = mean_outputs(self.program, kernel, prepared, Rows(table, index))
+        for target, part in self.by_target(outputs):
+            if (target.mean, target.std) != (0, 1):
+                part[:] = part * target.std + target.mean
+        return outputs
+
+    def by_target(self, outputs: Array) -> list[tuple[Target, Array]]:
+        """Each label's columns of the outputs, as views."""
+        parts, start = [], 0
+        for target in self.encoder.targets:
+            parts.append((target, outputs[:, start : start + target.outputs]))
+            start += target.outputs
+        return parts
+
+    @cached_property
+    def _engine(self) -> tuple[Kernel, list[Any]]:
+        kernel = make_kernel(self.program, self.precision)
+        return kernel, [kernel.prepare(weights) for weights in self.bags]
+
+
+def mean_outputs(program: Program, kernel: Kernel, bags: Sequence[Any], rows: Rows) -> Array:
+    outputs = [program.activate(kernel.forward(prepared, rows)) for prepared in bags]
+    return outputs[0] if len(outputs) == 1 else np.mean(outputs, axis=0)

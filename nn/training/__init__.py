@@ -1,0 +1,1 @@
+"""Training: the master and workers of the `nn` application."""

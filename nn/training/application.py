@@ -1,0 +1,41 @@
+"""The `nn` application, as the framework sees it."""
+
+from pathlib import Path
+
+from guagua_py.api import Application, Plan
+from guagua_py.config import Settings
+from guagua_py.storage import Storage
+from nn.params import NNParams
+from nn.training.keys import KEYS
+from nn.training.master import NNMaster
+from nn.training.plan import Inputs, initial_model, make_plan, survey_inputs
+from nn.training.presets import is_java, with_presets
+from nn.training.setup import make_setup
+from nn.training.strategy import make_strategy
+from nn.training.worker import NNWorker
+
+
+class NNApplication(Application[NNParams]):
+    keys = KEYS
+    result_type = NNParams
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(with_presets(settings))
+
+    @property
+    def output_path(self) -> str:
+        return str(self.settings.required("nn.output"))
+
+    def plan(self) -> Plan:
+        settings, storage = self.settings, Storage(self.settings)
+        make_strategy(settings)
+        inputs, start = survey_inputs(storage, settings), initial_model(storage, settings)
+        if is_java(settings):
+            make_setup(settings, inputs, None, start)
+        return make_plan(storage, settings, inputs, start)
+
+    def master(self, plan: Plan) -> NNMaster:
+        return NNMaster(self.settings, Inputs.from_json(plan.details))
+
+    def worker(self, plan: Plan, number: int, scratch: Path) -> NNWorker:
+        return NNWorker(self.settings, Inputs.from_json(plan.details), number, scratch)

@@ -1,0 +1,79 @@
+"""One step of descent: penalties, clipping and the rate's schedule around an update rule."""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.wire import Array, Arrays
+from nn.kernels.operations import Affine, Program
+from nn.training.optimizers import OPTIMIZERS
+from nn.training.presets import precision
+from nn.training.recipe import Recipe
+
+_FINAL_SHARE = 0.01
+_SCHEDULES = {
+    "constant": lambda progress: 1.0,
+    "linear": lambda progress: 1 - (1 - _FINAL_SHARE) * progress,
+    "cosine": lambda progress: (
+        _FINAL_SHARE + (1 - _FINAL_SHARE) * (1 + math.cos(math.pi * progress)) / 2
+    ),
+    "exponential": lambda progress: _FINAL_SHARE**progress,
+}
+
+
+class Descent:
+    def __init__(self, settings: Settings, recipe: Recipe, program: Program) -> None:
+        self._settings, self._recipe, self._program = settings, recipe, program
+        self._rule = OPTIMIZERS[settings["nn.algorithm"]](
+            settings["nn.momentum"], settings["nn.weight.decay"]
+        )
+        # float32 halves the state that is committed with every iteration.
+        self._type = "float64" if self._rule.takes_sums else precision(settings)
+
+    def rate(self, iteration: int) -> float:
+        """Iteration 2 makes the first update."""
+        progress = min(1.0, (iteration - 2) / max(1, self._recipe.iterations - 2))
+        warmth = min(1.0, (iteration - 1) / max(1, self._settings["nn.rate.warmup"]))
+        return (
+            self._recipe.learning_rate
+            * warmth
+            * _SCHEDULES[self._settings["nn.rate.schedule"]](progress)
+        )
+
+    def step(
+        self, weights: Array, gradient: Array, rows: float, state: Arrays, iteration: int
+    ) -> tuple[Array, Arrays]:
+        """The new weights and state. `gradient` is the downhill sum over rows of weight `rows`."""
+        if rows == 0:
+            return weights, state
+        with np.errstate(all="ignore"):  # The master checks what comes out.
+            gradient = self._penalised(weights, self._clipped(gradient, rows), rows)
+            gradient = (gradient if self._rule.takes_sums else gradient / rows).astype(self._type)
+            change, state = self._rule.step(weights, gradient, state, self.rate(iteration), rows)
+            return weights + change, state
+
+    def _clipped(self, gradient: Array, rows: float) -> Array:
+        if not (limit := self._settings["nn.gradient.clip"] * rows):
+            return gradient
+        bags = gradient.reshape(-1, self._program.weight_count)
+        norms = np.sqrt((bags**2).sum(axis=1, keepdims=True))
+        return (bags * (limit / np.maximum(norms, limit))).ravel()
+
+    def _penalised(self, weights: Array, gradient: Array, rows: float) -> Array:
+        l1, l2 = self._settings["nn.l1"], self._settings["nn.l2"]
+        if not l1 and not l2:
+            return gradient
+        bags = weights.reshape(-1, self._program.weight_count) * self._is_penalised
+        return gradient - rows * (l1 * np.sign(bags) + l2 * bags).ravel()
+
+    @cached_property
+    def _is_penalised(self) -> Array:
+        mask = np.ones(self._program.weight_count)
+        for operation, matrix in zip(
+            self._program.operations, self._program.matrices(mask), strict=True
+        ):
+            if isinstance(operation, Affine):
+                matrix[:, -1] = 0
+        return mask

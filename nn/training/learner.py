@@ -1,0 +1,126 @@
+"""A worker's computations on its rows, spread over its threads."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.keys import CORES
+from guagua_py.wire import Array
+from nn.data.sampling import seed_of, shuffled
+from nn.kernels import Rows, make_kernel
+from nn.model.model import mean_outputs
+from nn.training.descent import Descent
+from nn.training.exact import ExactSum, Grid
+from nn.training.presets import precision
+from nn.training.setup import Setup
+from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard
+from nn.training.stopping import SCORE_BINS, score_histogram
+
+T = TypeVar("T")
+_BATCH_UNIT_ROWS = 1024
+
+
+def count_terms(setup: Setup) -> int:
+    """A bound on the terms in any sum that the workers of a job make together."""
+    units = sum(rows // UNIT_ROWS + 1 for part in setup.rows.values() for rows in part)
+    pieces = len(setup.rows["train"]) + _draws(setup) // _BATCH_UNIT_ROWS
+    return max(units, pieces)
+
+
+def _draws(setup: Setup) -> int:
+    """Rows are drawn from the whole table, so more are drawn than are kept."""
+    return round(setup.recipe.batch_size / setup.training_share)
+
+
+class Learner:
+    """What a strategy works with. `loss`, `weight` and `rows` add up what it has computed."""
+
+    def __init__(self, settings: Settings, setup: Setup, shards: Sequence[Shard]) -> None:
+        self.settings, self.descent = settings, Descent(settings, setup.recipe, setup.program)
+        self._setup, self._shards = setup, shards
+        self._kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
+        self._threads = settings["nn.threads"] or max(1, CORES // settings["worker.number"])
+        self._pool = ThreadPoolExecutor(self._threads)
+        self.begin(1, None)
+
+    def begin(self, iteration: int, grid: Grid | None) -> None:
+        self.iteration, self._grid = iteration, grid
+        self.loss = self.weight = self.peak = 0.0
+        self.rows = 0
+
+    def gradient(self, weights: Array, step: int | None = None) -> Array:
+        """The downhill sum over this worker's rows of a step's batch; by default the iteration's."""
+        step = self.iteration - 2 if step is None else step
+        bags, totals = weights.reshape(self._setup.bags, -1), []
+        for bag, prepared in enumerate(map(self._kernel.prepare, bags)):
+            seed = seed_of(self.settings["nn.seed"], "dropout", bag, step) % 2**32
+            units = (
+                list(self._batch(bag, step))
+                if self._setup.recipe.batch_size
+                else self._shards[0].units(TRAIN)
+            )
+
+            def compute(rows: Rows, prepared: Any = prepared, seed: int = seed) -> Array:
+                return self._kernel.gradient(prepared, rows, seed)
+
+            totals.append(self._add_up(bags.shape[1] + 2, compute, self._counted(units, bag)))
+        self.loss += sum(float(total[-2]) for total in totals)
+        self.weight += sum(float(total[-1]) for total in totals)
+        return totals[0][:-2] if len(totals) == 1 else np.concatenate([t[:-2] for t in totals])
+
+    def validate(self, weights: Array) -> Array:
+        """Sums over the validation rows: the loss, the weight, and any histogram of the scores."""
+        program, ranks = self._setup.program, self.settings["stop.metric"] != "loss"
+        bags = [self._kernel.prepare(bag) for bag in weights.reshape(self._setup.bags, -1)]
+        label, width = len(self._setup.encoder.steps), self._setup.encoder.targets[0].outputs
+
+        def compute(rows: Rows) -> Array:
+            with np.errstate(all="ignore"):
+                outputs = mean_outputs(program, self._kernel, bags, rows)
+                # Only the targets and the weight are needed, not the features before them.
+                tail = rows.table[rows.index, label:].astype(np.float64)
+                sums = [program.loss(tail, outputs), tail[:, -1].sum()]
+                histogram = (
+                    score_histogram(outputs[:, width - 1], tail[:, 0], tail[:, -1]) if ranks else ()
+                )
+            return np.concatenate([sums, histogram])
+
+        units = (rows for shard in self._shards for rows in shard.units(VALIDATE))
+        return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
+
+    def _batch(self, bag: int, step: int) -> Iterator[Rows]:
+        """Every worker draws the same rows from the whole table, and takes those that it holds."""
+        shard, count = self._shards[0], _draws(self._setup)
+        seed = seed_of(self.settings["nn.seed"], "batches", bag)
+        numbers = shuffled(seed, sum(self._setup.rows["train"]), step * count, count)
+        places = np.sort(shard.training_rows(numbers))
+        for start in range(0, len(places), _BATCH_UNIT_ROWS):
+            yield Rows(shard.table, places[start : start + _BATCH_UNIT_ROWS], shard.first_number)
+
+    def _counted(self, units: Iterable[Rows], bag: int) -> Iterator[Rows]:
+        for rows in units:
+            self.rows += len(rows.index) * (bag == 0)
+            yield rows
+
+    def _add_up(self, size: int, compute: Callable[[Rows], Array], units: Iterable[Rows]) -> Array:
+        total = ExactSum(size, self._grid)
+        for term in (
+            map(compute, units) if self._threads == 1 else self._in_parallel(compute, units)
+        ):
+            total.add(term)
+        self.peak = max(self.peak, total.peak)
+        return total.total
+
+    def _in_parallel(self, compute: Callable[[Rows], T], units: Iterable[Rows]) -> Iterator[T]:
+        """In order, with few results waiting, so that memory does not grow with the rows."""
+        running: deque[Future[T]] = deque()
+        for rows in units:
+            running.append(self._pool.submit(compute, rows))
+            if len(running) > 2 * self._threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()

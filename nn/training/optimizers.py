@@ -1,0 +1,163 @@
+"""Update rules: settings, explicit state, and a step that changes none of its arguments.
+
+Gradients point downhill. Java's four rules take the sum over the rows; the others take the mean.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from guagua_py.wire import Array, Arrays
+
+
+@dataclass(frozen=True)
+class Optimizer:
+    momentum: float = 0.9
+    decay: float = 0.0
+
+    default_rate: ClassVar[float] = 0.1
+    takes_sums: ClassVar[bool] = False
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        """The change to the weights, and the next state. The first state is empty."""
+        return rate * gradient, {}
+
+
+def _recall(state: Arrays, name: str, like: Array, start: float = 0.0) -> Array:
+    return state[name] if name in state else np.full_like(like, start)
+
+
+class Backpropagation(Optimizer):
+    takes_sums = True
+
+
+class Manhattan(Optimizer):
+    default_rate = 0.001
+    takes_sums = True
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        return np.where(abs(gradient) < 1e-17, 0, rate * np.sign(gradient)), {}
+
+
+class Quickprop(Optimizer):
+    """As in Encog, the rate limits a step's growth and does not scale the first step."""
+
+    takes_sums = True
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        last, epsilon = (
+            _recall(state, "step", gradient),
+            state.get("epsilon", np.array(0.35 / rows)),
+        )
+        slope, before = -gradient + 0.0001 * weights, -_recall(state, "gradient", gradient)
+        bound = rate / (1 + rate) * before
+        # Java divides by zero where the two slopes are equal; the limited step stands in there.
+        limited = (
+            ((last < 0) & (slope >= bound)) | ((last > 0) & (slope <= bound)) | (slope == before)
+        )
+        parabola = last * slope / np.where(limited, 1, before - slope)
+        descends = (last == 0) | (np.sign(slope) * np.sign(last) < 0)
+        step = np.where(descends, -epsilon * slope, 0) + np.where(limited, rate * last, parabola)
+        return step, {"step": step, "gradient": gradient, "epsilon": epsilon}
+
+
+class Resilient(Optimizer):
+    takes_sums = True
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        def sign(values: Array) -> Array:
+            return np.where(abs(values) < 1e-13, 0, np.sign(values))
+
+        turn, size = (
+            sign(gradient * _recall(state, "gradient", gradient)),
+            _recall(state, "size", gradient, 0.1),
+        )
+        size = np.select(
+            [turn > 0, turn < 0], [np.minimum(1.2 * size, 50), np.maximum(0.5 * size, 1e-6)], size
+        )
+        step = np.where(turn < 0, -_recall(state, "step", gradient), sign(gradient) * size)
+        return step, {"step": step, "gradient": np.where(turn < 0, 0, gradient), "size": size}
+
+
+class Momentum(Optimizer):
+    default_rate = 0.03
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        velocity = self.momentum * _recall(state, "velocity", gradient) + gradient
+        return rate * velocity, {"velocity": velocity}
+
+
+class Nesterov(Momentum):
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        step, state = super().step(weights, gradient, state, rate, rows)
+        return rate * gradient + self.momentum * step, state
+
+
+class AdaGrad(Optimizer):
+    default_rate = 0.03
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        squares = _recall(state, "squares", gradient) + gradient**2
+        return rate * gradient / (np.sqrt(squares) + 1e-8), {"squares": squares}
+
+
+class RmsProp(Optimizer):
+    default_rate = 0.002
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        squares = 0.9 * _recall(state, "squares", gradient) + 0.1 * gradient**2
+        return rate * gradient / (np.sqrt(squares) + 1e-8), {"squares": squares}
+
+
+class Adam(Optimizer):
+    default_rate = 0.01
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        count = float(state.get("count", 0)) + 1
+        mean = self.momentum * _recall(state, "mean", gradient) + (1 - self.momentum) * gradient
+        squares = 0.999 * _recall(state, "squares", gradient) + 0.001 * gradient**2
+        spread = np.sqrt(squares / (1 - 0.999**count)) + 1e-8
+        step = rate / (1 - self.momentum**count) * mean / spread
+        return step, {"mean": mean, "squares": squares, "count": np.array(count)}
+
+
+class AdamW(Adam):
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        step, state = super().step(weights, gradient, state, rate, rows)
+        return step - rate * self.decay * weights, state
+
+
+OPTIMIZERS: dict[str, type[Optimizer]] = {
+    "adamw": AdamW,
+    "adam": Adam,
+    "sgd": Optimizer,
+    "momentum": Momentum,
+    "nesterov": Nesterov,
+    "rmsprop": RmsProp,
+    "adagrad": AdaGrad,
+    "B": Backpropagation,
+    "Q": Quickprop,
+    "M": Manhattan,
+    "R": Resilient,
+}

@@ -1,0 +1,56 @@
+"""The training settings that depend on the data, decided once the rows are counted."""
+
+import math
+from dataclasses import dataclass
+
+from guagua_py.config import Settings
+from nn.training.optimizers import OPTIMIZERS
+
+DEFAULT_ITERATIONS = 3000
+DEFAULT_FULL_BATCH_ITERATIONS = 500
+
+
+@dataclass(frozen=True)
+class Recipe:
+    iterations: int
+    batch_size: int
+    """0 is the full batch."""
+    learning_rate: float
+    dropout: float
+    average: float
+    validation_interval: int
+    patience: int
+
+    def validates(self, iteration: int) -> bool:
+        """Whether this iteration's results include the validation rows."""
+        return (iteration - 2) % self.validation_interval == 0 or iteration == self.iterations
+
+
+def make_recipe(settings: Settings, rows: int) -> Recipe:
+    """`rows` is the number of training rows."""
+
+    def setting(name: str, fallback: float) -> float:
+        return fallback if settings[name] is None else settings[name]
+
+    batch_size = int(setting("nn.batch.size", max(min(rows // 32, 2048), rows // 1000, 32)))
+    is_full = batch_size == 0
+    steps_per_pass = 1 if is_full else math.ceil(rows / batch_size)
+    interval = int(
+        setting("validation.interval", 1 if is_full else min(max(steps_per_pass, 10), 200))
+    )
+    rule = OPTIMIZERS[settings["nn.algorithm"]]
+    # B takes sums, so a rate that suits it shrinks with the rows.
+    scale = max(batch_size or rows, 1) if settings["nn.algorithm"] == "B" else 1
+    return Recipe(
+        int(
+            setting(
+                "iteration.count", DEFAULT_FULL_BATCH_ITERATIONS if is_full else DEFAULT_ITERATIONS
+            )
+        ),
+        0 if batch_size >= rows else batch_size,
+        setting("nn.learning.rate", rule.default_rate / scale),
+        setting("nn.dropout", 0.0 if is_full else 0.1),
+        setting("nn.average", 0.0 if is_full else 0.98),
+        interval,
+        int(setting("stop.patience", max(200, 12 * interval))),
+    )

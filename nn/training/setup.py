@@ -1,0 +1,246 @@
+"""All that is fixed after iteration 1. The master publishes it once, as the job's constants."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
+from nn.data.columns import Vocabulary, as_number, listed, spell
+from nn.data.encoding import Encoder, Standard, Target
+from nn.data.fitting import class_target, fit_encoder, label_counts
+from nn.data.sampling import seed_of
+from nn.data.table import Table
+from nn.formats import encog
+from nn.kernels.operations import Program
+from nn.model.compiler import compile_graph, draw_encog_weights, draw_weights
+from nn.model.graph import Graph
+from nn.model.model import Model
+from nn.model.vertices import Dense
+from nn.training.census import Census
+from nn.training.plan import Inputs
+from nn.training.presets import FLAT_SPOT, is_java
+from nn.training.recipe import Recipe, make_recipe
+
+
+@dataclass(frozen=True)
+class Setup:
+    encoder: Encoder
+    graph: Graph
+    flat_spot: float
+    bags: int
+    recipe: Recipe
+    rows: dict[str, list[int]]
+    """Of each split of each part. Empty under the Java preset, whose workers do not say."""
+    training_share: float
+    """Of the rows of `train`, the share that is neither held out nor sampled away."""
+    class_weights: list[float]
+
+    @cached_property
+    def program(self) -> Program:
+        return compile_graph(self.graph, self.encoder, self.flat_spot)
+
+    def first_weights(self, settings: Settings, start: Model | None) -> Array:
+        if start:
+            return start.weights
+        draw = draw_encog_weights if is_java(settings) else draw_weights
+        seeds = [seed_of(settings["nn.seed"], "weights", bag) for bag in range(self.bags)]
+        return np.concatenate([draw(self.program, seed) for seed in seeds])
+
+    def describe(self) -> list[str]:
+        """What was decided, so that a wrong guess is seen at once."""
+        lines = []
+        if self.rows:
+            columns = len({step.column for step in self.encoder.steps})
+            lines.append(f"Data: {sum(self.rows['train']):,} rows with {columns} feature columns")
+        for target in self.encoder.targets:
+            classes = f", classes {listed(target.classes, 6)}" if target.classes else ""
+            positive = f"; the score is for {target.classes[1]}" if len(target.classes) == 2 else ""
+            lines.append(f"Label: column {target.column}, {target.task}{classes}{positive}")
+        operations = self.program.operations
+        shape = (
+            "-".join(str(op.width) for op in operations)
+            if self.program.layers
+            else f"{len(operations)} vertices"
+        )
+        bags = f" in each of {self.bags} bags" if self.bags > 1 else ""
+        batches = (
+            f"batches of {self.recipe.batch_size}" if self.recipe.batch_size else "full batches"
+        )
+        return [*lines, f"Network: {shape}, {self.program.weight_count:,} weights{bags}, {batches}"]
+
+    def to_json(self) -> Json:
+        parts = {
+            "encoder": self.encoder.to_json(),
+            "graph": self.graph.to_json(),
+            "recipe": asdict(self.recipe),
+        }
+        return {name: getattr(self, name) for name in self.__dataclass_fields__} | parts
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        parts = {
+            "encoder": Encoder.from_json(content["encoder"]),
+            "graph": Graph.from_json(content["graph"]),
+            "recipe": Recipe(**content["recipe"]),
+        }
+        return cls(**content | parts)
+
+
+def make_setup(
+    settings: Settings, inputs: Inputs, census: Census | None, start: Model | None
+) -> Setup:
+    """There is no census under the Java preset, where the settings alone decide."""
+    table = inputs.table
+    rows = (
+        {part: [n for _, n in sorted(c.items())] for part, c in census.rows.items()}
+        if census
+        else {}
+    )
+    total = sum(rows.get("train", ()))
+    if census and total == 0:
+        raise InputError(f"{', '.join(settings['input.dir'])}: the input holds no good data rows.")
+    if start:
+        encoder = _adopted(start, table, settings)
+    elif census:
+        encoder = fit_encoder(table, census.statistics["train"], total, settings)
+    else:
+        encoder = _plain_encoder(table, settings)
+    counts = _class_counts(encoder, inputs, census) if census else []
+    share = 1 - held_out_rate(settings)
+    if settings["nn.negative.sample.rate"] < 1 and counts:
+        share *= 1 - (1 - settings["nn.negative.sample.rate"]) * counts[0] / total
+    recipe = make_recipe(settings, round(total * share))
+    setup = Setup(
+        encoder,
+        _graph(settings, encoder, recipe.dropout, start),
+        FLAT_SPOT if is_java(settings) else 0.0,
+        len(start.bags) if start else settings["nn.bags"],
+        recipe,
+        rows,
+        share,
+        _class_weights(settings, encoder.targets[0], counts),
+    )
+    _require_consistent(settings, setup)
+    return setup
+
+
+def held_out_rate(settings: Settings) -> float:
+    return 0.0 if settings["validation.dir"] else float(settings["validation.rate"])
+
+
+def _plain_encoder(table: Table, settings: Settings) -> Encoder:
+    targets = [
+        class_target(field.name, list(dict.fromkeys(field.classes.values())), settings)
+        if field.classes
+        else Target(field.name, "regression")
+        for field in table.having("label")
+    ]
+    return Encoder([Standard(field.name) for field in table.having("feature")], targets)
+
+
+def _adopted(start: Model, table: Table, settings: Settings) -> Encoder:
+    """The first model's preprocessing. An Encog file has no names, so its columns take ours."""
+    features, labels = table.having("feature"), table.having("label")
+    known = [field for field in start.fields if field.role == "feature"]
+    encoder = start.encoder
+    if not start.settings and len(known) == len(features) and all(f.is_number for f in features):
+        targets = _plain_encoder(table, settings).targets if is_java(settings) else encoder.targets
+        encoder = Encoder([Standard(field.name) for field in features], targets)
+    elif odd := sorted(
+        {(f.name, f.is_number) for f in known} ^ {(f.name, f.is_number) for f in features}
+    ):
+        raise InputError(
+            f"guagua.nn.init.model ({settings['nn.init.model']}) has {len(known)} feature columns and "
+            f"the input {len(features)}; they differ in {listed(sorted({name for name, _ in odd}))}."
+        )
+    if len(labels) != len(encoder.targets) or any(
+        target.task == "regression" and not field.is_number
+        for target, field in zip(encoder.targets, labels, strict=True)
+    ):
+        raise InputError(
+            f"The labels do not suit guagua.nn.init.model ({settings['nn.init.model']})."
+        )
+    return Encoder(
+        encoder.steps,
+        [replace(t, column=f.name) for t, f in zip(encoder.targets, labels, strict=True)],
+    )
+
+
+def _class_counts(encoder: Encoder, inputs: Inputs, census: Census) -> list[int]:
+    """The training rows of each class of the first label. No row may have an unknown one."""
+    counts: Counter[int] = Counter()
+    for number, (target, field) in enumerate(
+        zip(encoder.targets, inputs.table.having("label"), strict=True)
+    ):
+        classes = Vocabulary(target.classes)
+        for part, statistics in census.statistics.items() if target.classes else ():
+            for label, count in (label_counts(field, statistics) or {"of many numbers": 0}).items():
+                if classes.find(label) is None:
+                    raise InputError(
+                        f"The {part} rows have the label {label}, which is not one of the classes "
+                        f"{listed(target.classes)}. List the classes in guagua.input.classes."
+                    )
+                counts[classes.find(label)] += count * (number == 0 and part == "train")
+    return [counts[place] for place in range(len(encoder.targets[0].classes))]
+
+
+def _class_weights(settings: Settings, target: Target, counts: list[int]) -> list[float]:
+    entries, weights = settings["nn.class.weights"], [1.0] * len(target.classes)
+    if [entry.lower() for entry in entries] == ["balanced"] and counts:
+        return [sum(counts) / len(counts) / max(count, 1) for count in counts]
+    for entry in entries:
+        name, _, text = entry.rpartition(":")
+        place, weight = Vocabulary(target.classes).find(spell(name)), as_number(text)
+        if place is None or weight is None or weight < 0:
+            raise InputError(
+                f"guagua.nn.class.weights has {entry!r}, but takes `balanced` or class:weight, "
+                f"and the classes are {listed(target.classes) or 'none'}."
+            )
+        weights[place] = weight
+    return weights
+
+
+def _graph(settings: Settings, encoder: Encoder, dropout: float, start: Model | None) -> Graph:
+    if start:
+        if settings["nn.dropout"] is None:
+            return start.graph
+        return Graph(
+            replace(v, dropout=dropout) if isinstance(v, Dense) else v for v in start.graph.vertices
+        )
+    head = {"loss": settings["nn.loss"], "activation": settings["nn.output.activation"]}
+    tasks = {target.task for target in encoder.targets}
+    if encog.has_suffix(settings["nn.output"] or "") and tasks == {"multiclass"}:
+        head["loss"] = head["loss"] or "logistic"  # Encog 3.0's files here have no softmax.
+    is_one_head = len(encoder.targets) == 1 or tasks in ({"regression"}, {"binary"})
+    heads = [head] if is_one_head else [head | {"labels": [t.column]} for t in encoder.targets]
+    hidden = [size for size in settings["nn.hidden.nodes"] if size]
+    return Graph.layered(hidden, settings["nn.activation"], dropout, heads)
+
+
+def _require_consistent(settings: Settings, setup: Setup) -> None:
+    program, targets = setup.program, setup.encoder.targets
+    outputs = sum(target.outputs for target in targets)
+    if settings["nn.output.nodes"] not in (None, outputs):
+        raise InputError(
+            f"guagua.nn.output.nodes is {settings['nn.output.nodes']}, but the labels make "
+            f"{outputs} outputs. Unset it, or see guagua.input.classes and guagua.input.label."
+        )
+    if settings["nn.init.model"] and settings.is_given("nn.hidden.nodes") and program.layers:
+        hidden = [layer.width for layer in program.layers[:-1]]
+        if hidden != [size for size in settings["nn.hidden.nodes"] if size]:
+            raise InputError(
+                f"guagua.nn.hidden.nodes differs from guagua.nn.init.model's {hidden}."
+            )
+    for name, is_used in (
+        ("stop.metric", settings["stop.metric"] != "loss"),
+        ("nn.negative.sample.rate", settings["nn.negative.sample.rate"] < 1),
+    ):
+        if is_used and len(targets[0].classes) != 2:
+            raise InputError(f"guagua.{name}={settings[name]} needs a label with two classes.")
+    if encog.has_suffix(settings["nn.output"] or ""):
+        encog.require_fit(program, setup.encoder, setup.bags)

@@ -1,0 +1,106 @@
+"""The `nn` worker: it parses its splits once, then computes on the published weights."""
+
+import zlib
+from pathlib import Path
+
+from guagua_py.api import Worker
+from guagua_py.config import Settings
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
+from guagua_py.storage.splits import deal
+from guagua_py.wire import Json
+from nn.data.cache import Summary, cached, write_batch
+from nn.params import NNParams
+from nn.training.census import Census
+from nn.training.exact import Grid
+from nn.training.learner import Learner
+from nn.training.plan import Inputs, initial_model
+from nn.training.presets import is_java, precision
+from nn.training.setup import Setup, make_setup
+from nn.training.shard import ShardWriter, open_shard
+from nn.training.strategy import make_strategy
+
+
+class NNWorker(Worker[NNParams]):
+    def __init__(self, settings: Settings, inputs: Inputs, number: int, scratch: Path) -> None:
+        self._settings, self._inputs, self._scratch = settings, inputs, scratch
+        self._storage, self._strategy = Storage(settings, patient=True), make_strategy(settings)
+        self._splits = {
+            part: deal(source.splits, settings["worker.number"])[number - 1]
+            for part, source in inputs.sources.items()
+        }
+        # A cache is valid for these very files and settings only.
+        self._key = _digest(inputs.to_json(), settings.decisive(), number)
+        self._parsed = scratch / f"parsed-{self._key}"
+        self._ready: tuple[Setup, Learner] | None = None
+
+    def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
+        if last is None:
+            notes, arrays = cached(self._parsed, self._parse)
+            return NNParams() if is_java(self._settings) else NNParams(notes=notes, arrays=arrays)
+        setup, learner = self._ready = self._ready or self._prepare(constants)
+        if last.weights.size != setup.bags * setup.program.weight_count:
+            raise InputError(
+                f"The master sent {last.weights.size} weights, but this worker's network has "
+                f"{setup.bags * setup.program.weight_count}. Give every role the same settings."
+            )
+        learner.begin(iteration, Grid(*last.notes["grid"]) if "grid" in last.notes else None)
+        update = self._strategy.work(learner, last.weights)
+        result = NNParams(
+            train_error=_mean(learner.loss, learner.weight),
+            train_size=learner.rows,
+            gradients=update.vector,
+        )
+        if setup.recipe.validates(iteration):
+            sums = result.arrays["validation"] = learner.validate(
+                last.arrays.get("average", last.weights)
+            )
+            result.test_error = _mean(sums[0], sums[1])
+        result.notes = {"loss": learner.loss, "weight": learner.weight, "peak": learner.peak}
+        if is_java(self._settings):
+            result.notes, result.arrays = {}, {}
+        return result
+
+    def _parse(self, folder: Path) -> Summary:
+        census = Census()
+        for part, splits in self._splits.items():
+            with (folder / part).open("wb") as file:
+                census.count(
+                    *(self._storage, self._settings, self._inputs, part, splits),
+                    lambda split, batch, file=file: write_batch(file, split, batch),  # type: ignore[misc]
+                )
+        return census.to_bundle()
+
+    def _prepare(self, constants: Json) -> tuple[Setup, Learner]:
+        settings = self._settings
+        if constants:
+            setup = Setup.from_json(constants)
+        elif is_java(settings):
+            setup = make_setup(settings, self._inputs, None, initial_model(self._storage, settings))
+        else:
+            raise InputError(
+                "The master published no preprocessing. A Java master needs guagua.nn.preset=guagua."
+            )
+
+        def encode(folder: Path) -> Summary:
+            cached(self._parsed, self._parse)
+            writers = {
+                part: ShardWriter(settings, self._inputs, setup, part) for part in self._splits
+            }
+            return {
+                p: w.write(self._parsed / p, folder, self._splits[p]) for p, w in writers.items()
+            }, {}
+
+        folder = self._scratch / f"encoded-{_digest(self._key, constants)}"
+        parts, _ = cached(folder, encode)
+        width, kind = setup.encoder.row_width, precision(settings)
+        shards = [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
+        return setup, Learner(settings, setup, shards)
+
+
+def _digest(*parts: object) -> str:
+    return f"{zlib.crc32(repr(parts).encode()):08x}"
+
+
+def _mean(total: float, weight: float) -> float:
+    return float(total / weight) if weight else 0.0
