@@ -30,7 +30,7 @@ JOB_KEYS = (
         "The job's znode under `/_guagua`. Generated if unset. A rerun with the same id resumes."),
     _operational("launcher", choice("local", "threads"), "local",
         "Whether the roles run as processes or as threads of the submitter."),
-    Key("worker.number", integer(1, 10_000), CORES, "How many workers. One for each core if unset."),
+    Key("worker.number", integer(1, 10_000), CORES, "How many workers; by default the cores."),
     _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
     Key("iteration.count", integer(1), None,
         "N iterations make N - 1 updates. If unset, the application chooses from the data."),

@@ -47,9 +47,8 @@ def view_job(app_id: str) -> Procedure[JobView]:
             result, state = yield from read_payloads(
                 [znodes.master(iteration), znodes.state(iteration)]
             )
-        if iteration and (result is None or state is None):
-            if iteration != (yield from latest_iteration(znodes)):
-                raise ConflictError("the job moved on")
+        if None in (result, state) and iteration != (yield from latest_iteration(znodes)):
+            raise ConflictError("the job moved on")
         before, after, signals = yield Read(
             [Children(znodes.round(iteration + i)) for i in (0, 1)] + [Children(znodes.signals)]
         )

@@ -95,7 +95,8 @@ class Charter:
         if differences:
             more = f"; and {len(differences) - 5} more" if len(differences) > 5 else ""
             raise InputError(
-                f"Job {job.app_id} cannot resume from {source}: {'; '.join(differences[:5])}{more}. "
+                f"Job {job.app_id} cannot resume from {source}: "
+                f"{'; '.join(differences[:5])}{more}. "
                 f"Undo the change, use another guagua.app.id, or {remedy}."
             )
 

@@ -13,7 +13,7 @@ _GRACE_SECONDS = 1.0
 
 class Vigil:
     def __init__(self, job: Job, purpose: str, allowance: float = 1) -> None:
-        """`allowance` stretches the iteration's deadline, so the best-informed role speaks first."""
+        """`allowance` stretches the iteration's deadline, so that the master speaks first."""
         self._job, self._purpose = job, purpose
         self._limit = allowance * job.settings.seconds("iteration.timeout")
         self._began: float | None = None

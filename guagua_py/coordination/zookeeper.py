@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from kazoo import exceptions, security
 from kazoo.client import KazooClient
-from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandler
 from kazoo.protocol import serialization
 
 from guagua_py.config import Settings
@@ -49,6 +50,16 @@ _OUTAGES = (
 _SILENT = logging.Logger("kazoo", logging.CRITICAL + 1)
 
 
+class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
+    """kazoo builds an epoll object for every wait, which costs more than the request itself."""
+
+    def select(self, readers: Any, writers: Any, errors: Any, timeout: float | None = None) -> Any:
+        try:
+            return select.select(readers, writers, errors, timeout and max(timeout, 0))
+        except ValueError:  # A descriptor past 1023, or a closed one.
+            return super().select(readers, writers, errors, timeout)
+
+
 class ZooKeeperStore:
     def __init__(self, settings: Settings) -> None:
         self._servers: str = settings["zk.servers"]
@@ -69,6 +80,7 @@ class ZooKeeperStore:
                 hosts.replace(" ", ""),
                 timeout=settings.seconds("zk.session.timeout"),
                 connection_retry={"max_tries": -1, "delay": 0.02, "max_delay": 0.5},
+                handler=_Handler(),
                 logger=_SILENT,
                 **_security_options(settings, secret),
             )
@@ -122,7 +134,9 @@ class ZooKeeperStore:
                     acl = security.OPEN_ACL_UNSAFE if change.public else self._acl
                     # `transaction.create` refuses null data, which Java's protocol needs.
                     flags = _EPHEMERAL_SEQUENTIAL if change.bid else 0
-                    transaction.operations.append(serialization.Create(path, change.data, acl, flags))
+                    transaction.operations.append(
+                        serialization.Create(path, change.data, acl, flags)
+                    )
                 elif isinstance(change, Delete):
                     transaction.delete(path)
                 else:

@@ -43,7 +43,7 @@ def clean(
         if reason := obstacles[name] or obstacle(name):
             yield name, f"kept: {reason}"
             continue
-        output = drive(persist(lambda: _output(Znodes(name))), store, patience)  # noqa: B023
+        output = drive(persist(lambda: _output(Znodes(name))), store, patience)
         drive(remove_znodes(Znodes(name)), store, patience)
         for folder in leftover_scratch(settings, name):
             shutil.rmtree(folder, ignore_errors=True)

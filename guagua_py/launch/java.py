@@ -81,6 +81,8 @@ class JavaServer:
         self._log = log
         java = [
             find_java() or "java",
+            "-XX:+IgnoreUnrecognizedVMOptions",
+            "-XX:+UseTransparentHugePages",
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
             "-XX:TieredStopAtLevel=1",
@@ -94,16 +96,19 @@ class JavaServer:
                 start_new_session=True,
             )
 
-    def await_port(self, port: int, seconds: float) -> None:
+    def await_answer(self, port: int, request: bytes, expected: bytes, seconds: float) -> None:
+        """An open port is not enough: a starting server may leave a client hanging."""
         deadline = time.monotonic() + seconds
         while True:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port), 1):
-                return
+            with suppress(OSError), socket.create_connection(("127.0.0.1", port), 0.25) as probe:
+                probe.sendall(request)
+                if expected in probe.makefile("rb").read():
+                    return
             output = self._log.read_text(errors="replace")
             if time.monotonic() > deadline or _EXITED in output:
                 tail = " ".join(output.replace(_EXITED, "").strip().splitlines()[-3:])
                 raise GuaguaError(f"The server did not start on port {port}: {tail or 'no output'}")
-            time.sleep(0.01)
+            time.sleep(0.02)
 
     def send_signal(self, number: int) -> None:
         os.killpg(self._guard.pid, number)

@@ -56,8 +56,20 @@ def start_server(
     (folder / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in options.items()))
     main = "org.apache.zookeeper.server.quorum.QuorumPeerMain"
     # The server keeps its last 500 writes in memory, threefold, and ours reach 1 MB each.
-    arguments = ["-Xmx2g", *flags, "-cp", classpath, main, str(folder / "zoo.cfg")]
+    arguments = [
+        "-Xmx2g",
+        "-Dzookeeper.digest.enabled=false",
+        *flags,
+        "-cp",
+        classpath,
+        main,
+        str(folder / "zoo.cfg"),
+    ]
     return JavaServer(arguments, folder / "server.log", folder if disposable else None)
+
+
+def await_serving(server: JavaServer, port: int) -> None:
+    server.await_answer(port, b"srvr", b"Mode: ", _START_SECONDS)
 
 
 class PrivateZooKeeper:
@@ -80,7 +92,7 @@ class PrivateZooKeeper:
         self._secret.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._secret.unlink(missing_ok=True)
         self._secret.symlink_to(self._folder / "secret")
-        self._server.await_port(self._port, _START_SECONDS)
+        await_serving(self._server, self._port)
         store = ZooKeeperStore(settings)
         try:
             store.connect(_START_SECONDS)

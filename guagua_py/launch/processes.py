@@ -18,6 +18,12 @@ from guagua_py.launch.crew import Died, Event, Events, Failed, Finished, Progres
 
 log = logging.getLogger("guagua")
 
+# glibc would hand each round's buffers back to the system, and fault them in again in the next.
+_KEEP_FREED_MEMORY = {
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+}
+
 
 class ProcessCrew:
     def __init__(self, job: Job, scratch: Path) -> None:
@@ -32,7 +38,7 @@ class ProcessCrew:
         }
         threads = str(max(1, CORES // job.worker_count))
         pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        self._environment = dict.fromkeys(pools, threads) | dict(os.environ)
+        self._environment = dict.fromkeys(pools, threads) | _KEEP_FREED_MEMORY | dict(os.environ)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.events = Events()
 

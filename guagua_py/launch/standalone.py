@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from guagua_py.api import Application, Listener, Plan
+from guagua_py.api import Application, Listener, Plan, wants_stop
 from guagua_py.config import Settings
 from guagua_py.coordination.admin import stop_job
 from guagua_py.coordination.driver import drive
@@ -38,7 +38,7 @@ def run_role(
     with session(settings) as store:
 
         def announce(iteration: int, figures: Json) -> None:
-            if any([listener.on_iteration(iteration, figures) for listener in listeners]):
+            if wants_stop(listeners, iteration, figures):
                 drive(stop_job(job.app_id), store, job.outage_patience)
 
         plan = drive(_enter(job, is_master=worker is None), store, job.outage_patience)

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from guagua_py.api import Application, Listener
+from guagua_py.api import Application, Listener, wants_stop
 from guagua_py.config import Settings, entries_from, read_entries
 from guagua_py.coordination.admin import stop_job
 from guagua_py.coordination.driver import drive
@@ -74,7 +74,7 @@ def run_job(
         drive(reset_job(job, seat), store, job.outage_patience)
 
         def on_progress(iteration: int, figures: Json) -> None:
-            if any([listener.on_iteration(iteration, figures) for listener in listeners]):
+            if wants_stop(listeners, iteration, figures):
                 drive(stop_job(job.app_id), store, job.outage_patience)
 
         threaded = memory or settings["launcher"] == "threads"

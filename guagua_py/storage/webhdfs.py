@@ -123,7 +123,8 @@ class WebHdfs:
             if time.monotonic() + pause > deadline:
                 raise GuaguaError(
                     f"{path}: HDFS at {', '.join(self._urls)} is unavailable: {cause}. Check the "
-                    "cluster, and its WebHDFS address in HADOOP_CONF_DIR or guagua.hdfs.web.address."
+                    "cluster, and its WebHDFS address in HADOOP_CONF_DIR or "
+                    "guagua.hdfs.web.address."
                 )
             time.sleep(pause)
             pause = min(2 * pause, 2)

@@ -58,7 +58,7 @@ def parser() -> argparse.ArgumentParser:
     command(
         "models", "evaluate", "measure a model on a labelled table", "MODEL", "INPUT", json=True
     )
-    sub = command("models", "export", "convert a model", "MODEL")
+    sub = command("exchange", "export", "convert a model", "MODEL")
     sub.add_argument("--format", required=True, choices=["eg"], type=str.lower)
     sub.add_argument("-o", "--output", required=True, metavar="OUT")
     sub.add_argument(

@@ -10,21 +10,20 @@ from guagua_py.values import TEXTS
 from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table
 from nn.evaluation import scoring
-from nn.evaluation.parity import require_parity
 from nn.evaluation.predictions import predictions, save_predictions, write_text
-from nn.formats import encog, read_model
+from nn.formats import read_model
 from nn.model.model import Model
 from nn.training.keys import KEYS
 
 
-def _load(arguments: Namespace) -> tuple[Settings, Storage, Model]:
+def load(arguments: Namespace) -> tuple[Settings, Storage, Model]:
     settings = Settings([*FRAMEWORK_KEYS, *KEYS], read_entries(None, arguments.flags))
     storage = Storage(settings)
     return settings, storage, read_model(storage, arguments.model)
 
 
 def predict(arguments: Namespace) -> None:
-    settings, storage, model = _load(arguments)
+    settings, storage, model = load(arguments)
     table = scoring.ScoredTable(
         model, arguments.input, settings, False, TEXTS.parse(arguments.keep)
     )
@@ -35,7 +34,7 @@ def predict(arguments: Namespace) -> None:
 
 
 def evaluate(arguments: Namespace) -> None:
-    settings, _, model = _load(arguments)
+    settings, _, model = load(arguments)
     report = scoring.evaluate(model, arguments.input, settings)
     if arguments.json:
         return print_json(report)
@@ -56,15 +55,3 @@ def _print_figures(title: str, figures: Json) -> None:
         print()
         rows = ([name, *row] for name, row in zip(classes, figures["confusion"], strict=True))
         print_table([["actual \\ predicted", *classes], *rows])
-
-
-def export(arguments: Namespace) -> None:
-    settings, storage, model = _load(arguments)
-    content = encog.to_bytes(model)
-    if arguments.verify:
-        table = scoring.ScoredTable(model, arguments.verify, settings, False)
-        rows, largest = require_parity(table, encog.scorer(content, model))
-        print(f"Verified on {rows} rows: the largest difference is {largest:.1e}.", file=sys.stderr)
-    storage.require_writable(arguments.output)
-    storage.replace(arguments.output, content)
-    print(f"Exported: {arguments.output}")

@@ -41,7 +41,8 @@ def check(arguments: Namespace) -> None:
         name: f"{size / 2**20:,.0f} MiB" for name, size in report["memory_per_worker"].items()
     }
     print(
-        f"Memory per worker: about {memory['heap']}, and {memory['rows']} of rows mapped from disk\n"
+        f"Memory per worker: about {memory['heap']}, and {memory['rows']} of "
+        "rows mapped from disk\n"
     )
     titles = ["name", "kind", "missing", "distinct", "mean", "std", "min", "max"]
     print_table(

@@ -57,7 +57,8 @@ def read_delimited(
             if unclosed:
                 raise InputError(
                     f"{parser.place(0)}: a quote is not closed. If fields hold line breaks, set "
-                    "guagua.input.multiline=true; if quotes are plain text, guagua.input.quote=none."
+                    "guagua.input.multiline=true; if quotes are plain text, "
+                    "guagua.input.quote=none."
                 )
 
 
@@ -153,11 +154,13 @@ class _BlockParser:
         texts = [column for column in frame if column.dtype == pl.String]
         if quote and np.count_nonzero(octets == ord("\n")) != frame.height:
             return False
-        if self._file.header and len(texts) == frame.width:  # Elsewhere it fails as a number.
-            if self._file.header_line.strip() in block:
-                return False
+        is_all_text = len(texts) == frame.width  # Elsewhere a repeated header fails as a number.
+        if self._file.header and is_all_text and self._file.header_line.strip() in block:
+            return False
         if frame[:, -1].has_nulls():
-            quoted = sum(c.str.count_matches(delimiter, literal=True).sum() for c in texts if quote)
+            quoted = sum(
+                int(c.str.count_matches(delimiter, literal=True).sum()) for c in texts if quote
+            )
             if np.count_nonzero(octets == ord(delimiter)) - quoted != frame.height * (
                 frame.width - 1
             ):
@@ -224,11 +227,9 @@ class _BlockParser:
                 "Quote fields that hold the delimiter, or set guagua.input.extra.columns=ignore."
             )
         elif len(record.fields) == 1:
-            remedy = (
-                f"Is {self._table.dialect.delimiter!r} this file's guagua.input.delimiter? {remedy}"
-            )
-        found = len(record.fields)
-        return f"{self.place(record.line)}: {len(self._names)} fields expected, {found} found. {remedy}"
+            remedy = f"Is this file's guagua.input.delimiter right? {remedy}"
+        counts = f"{len(self._names)} fields expected, {len(record.fields)} found"
+        return f"{self.place(record.line)}: {counts}. {remedy}"
 
 
 def _padded(markers: list[str]) -> list[str] | None:

@@ -28,7 +28,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Standard(Step):
-    """`(x - mean) / std`, clipped unless `clip` is 0. A missing cell, or a constant column, is 0."""
+    """`(x - mean) / std`, clipped unless `clip` is 0. Missing and constant cells are 0."""
 
     mean: float = 0.0
     std: float = 1.0

@@ -7,7 +7,7 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Json
 from nn.data.columns import Vocabulary, as_number, listed, spell
 from nn.data.encoding import (
     Absent,
@@ -155,6 +155,34 @@ def quantile_edges(summary: NumberSummary, bins: int) -> list[float]:
     return np.unique(edges.astype(np.float32)).tolist()
 
 
+def fit_distributions(table: Table, statistics: Statistics) -> Json:
+    """Each feature's training rows in up to ten bins, or in its commonest levels, for drift.
+
+    `counts` has one entry for each bin or level, and then one for missing cells or other levels.
+    """
+    distributions: Json = {}
+    for field in table.having("feature"):
+        if field.is_number:
+            summary = statistics.numbers(field.name)
+            edges = quantile_edges(summary, 10)
+            edges = edges[1:] if len(summary.histogram.buckets()[0]) <= 11 else edges[1:-1]
+            counts = _bin_counts(summary, edges).round().astype(int).tolist()
+            distributions[field.name] = {"edges": edges, "counts": counts}
+        else:
+            levels = statistics.levels(field.name)
+            common = [level for level, _ in _ranked(levels)[:20]]
+            counts = [levels[level] for level in common]
+            distributions[field.name] = {
+                "levels": common,
+                "counts": [*counts, levels.total() - sum(counts)],
+            }
+    return distributions
+
+
+def _ranked(levels: Counter[str]) -> list[tuple[str, int]]:
+    return sorted(levels.items(), key=lambda item: (-item[1], item[0]))
+
+
 def _bin_counts(summary: NumberSummary, edges: list[float]) -> Array:
     """Rows in each bin, then missing ones. A sampled histogram is scaled up to all rows."""
     values, counts = summary.histogram.buckets()
@@ -174,7 +202,7 @@ def _fit_category(
     name: str, statistics: Statistics, classes: list[Statistics], rows: int, settings: Settings
 ) -> list[Step]:
     least = settings["encode.min.count"] or int(np.clip(rows // 100, 1, 10))
-    ranked = sorted(statistics.levels(name).items(), key=lambda item: (-item[1], item[0]))
+    ranked = _ranked(statistics.levels(name))
     levels = sorted(
         level for level, count in ranked[: settings["encode.max.levels"]] if count >= least
     )

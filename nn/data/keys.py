@@ -33,7 +33,7 @@ _QUOTE = Kind("one character or none", lambda t: "none" if t.strip() == "none" e
 DIALECT_KEYS = (
     Key("input.delimiter", _DELIMITER, "|", "What stands between fields."),
     Key("input.header", FLAG, False, "Whether every file starts with the column names."),
-    Key("input.skip.lines", integer(0, 10_000), 0, "Lines to skip in every file, before any header."),
+    Key("input.skip.lines", integer(0, 10_000), 0, "Lines to skip at each file's top."),
     Key("input.decimal", choice(".", ","), ".", "The decimal mark."),
     Key("input.quote", _QUOTE, '"', "What encloses a field that holds the delimiter."),
     Key("input.multiline", FLAG, False,

@@ -43,17 +43,11 @@ def read_parquet(
         names = table.names_in(stored, file.path)
         wanted = {field.name for field in table.fields} | set(table.keep)
         renames = {old: new for old, new in zip(stored, names, strict=False) if new in wanted}
-        total = parquet.metadata.num_rows
-        ranges = [
-            (
-                split,
-                *(
-                    total * min(offset, file.size) // file.size
-                    for offset in (split.start, split.end)
-                ),
-            )
-            for split in splits
-        ]
+
+        def row_at(offset: int) -> int:
+            return parquet.metadata.num_rows * min(offset, file.size) // file.size
+
+        ranges = [(split, row_at(split.start), row_at(split.end)) for split in splits]
         for first, frame in _frames(parquet, renames, ranges[0][1], ranges[-1][2]):
             for split, low, high in ranges:
                 low, high = max(low, first), min(high, first + frame.height)

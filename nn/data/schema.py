@@ -17,12 +17,12 @@ def declared_classes(settings: Settings) -> dict[str, str] | None:
         spellings = [spell(text) for text in entry.split("|") if text.strip()]
         if repeated := set(spellings) & set(classes):
             raise InputError(f"guagua.input.classes has {repeated.pop()!r} twice.")
-        classes |= {text: spellings[0] for text in spellings}
+        classes |= dict.fromkeys(spellings, spellings[0])
     return classes or None
 
 
 def training_table(found: Survey, settings: Settings, precision: str, inputs: int | None) -> Table:
-    """`inputs` is the number of feature columns that the network is configured for, if any."""
+    """`inputs` is the number of feature columns that is configured, if any."""
     names = found.names or _numbered(found.width)
     vocabulary = Vocabulary(names)
 
@@ -48,7 +48,8 @@ def training_table(found: Survey, settings: Settings, precision: str, inputs: in
         names = names[: 1 + max(map(names.index, [*claimed, *features]))]
     if inputs and len(features) != inputs:
         raise InputError(
-            f"{found.path}, line {found.line}: {inputs} inputs configured, {len(features)} features "
+            f"{found.path}, line {found.line}: {inputs} inputs configured, "
+            f"{len(features)} features "
             "found. Change guagua.nn.input.nodes, or see guagua.input.ignore and "
             "guagua.input.extra.columns."
         )
@@ -90,7 +91,7 @@ def scoring_table(
     needs_labels: bool,
     precision: str,
 ) -> Table:
-    """`trained` are the fields that a model knows, and `layout` the columns of its training table."""
+    """`trained` are a model's fields, and `layout` the columns of its training table."""
     features = [field for field in trained if field.role == "feature"]
     unlabelled = [
         name for name in layout if all(f.name != name or f.role != "label" for f in trained)

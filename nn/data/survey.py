@@ -131,12 +131,13 @@ def _require_delimiter(found: Survey, line: str | None = None) -> None:
     rows = [[line]] if line else [*([found.header] if found.header else []), *found.rows[:20]]
     if line and ours in line.replace(f'"{ours}', ""):
         return
-    if len(rows[0]) == 1 and len(rows[-1]) > 1 and len({len(row) for row in rows[-3:]}) == 1:
-        if not any(other in rows[0][0] and other in "".join(rows[-1]) for other in _DELIMITERS):
-            raise InputError(
-                f"{found.path} starts with {rows[0][0][:60]!r}, 1 field where its rows have "
-                f"{len(rows[-1])}. If that is a title, set guagua.input.skip.lines."
-            )
+    is_regular = len(rows[-1]) > 1 and len({len(row) for row in rows[-3:]}) == 1
+    is_shared = any(other in rows[0][0] and other in "".join(rows[-1]) for other in _DELIMITERS)
+    if len(rows[0]) == 1 and is_regular and not is_shared:
+        raise InputError(
+            f"{found.path}, line {found.line}: {len(rows[-1])} fields expected, 1 found "
+            f"({rows[0][0][:60]!r}). If that is a title, set guagua.input.skip.lines."
+        )
     if len(rows[0]) == 1:
         text = rows[-1][0] if len(rows[-1]) == 1 else rows[0][0]
         others = [

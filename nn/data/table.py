@@ -82,4 +82,5 @@ class Table:
     @classmethod
     def from_json(cls, content: Json) -> Self:
         fields = [Field(**one) for one in content["fields"]]
-        return cls(**content | {"dialect": Dialect(**content["dialect"]), "fields": fields})
+        parts: Json = {"dialect": Dialect(**content["dialect"]), "fields": fields}
+        return cls(**content | parts)

@@ -142,7 +142,8 @@ def require_fit(program: Program, encoder: Encoder, bags: int) -> tuple[Affine, 
     odd = [step for step in encoder.steps if type(step) is not Standard or step.clip]
     if odd:
         obstacle = (
-            f"the encoding of column {odd[0].column!r}. It takes complete numeric columns only, with "
+            f"the encoding of column {odd[0].column!r}. It takes complete "
+            "numeric columns only, with "
             "guagua.encode.numbers=zscore or none and guagua.encode.clip=0"
         )
     elif layers is None or program.operations[0].width != len(encoder.steps):

@@ -121,7 +121,8 @@ class FusedKernel:
         """C trusts its arguments, so they are checked here."""
         table, index = rows.table, rows.index
         if not (
-            (table.dtype, index.dtype) == (np.float32, np.int64)
+            table.dtype == np.float32
+            and index.dtype == np.int64
             and table.shape[1:] == (self._program.row_width,)
             and table.flags.c_contiguous
             and index.flags.c_contiguous

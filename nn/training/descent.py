@@ -1,6 +1,7 @@
 """One step of descent: penalties, clipping and the rate's schedule around an update rule."""
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +14,7 @@ from nn.training.presets import precision
 from nn.training.recipe import Recipe
 
 _FINAL_SHARE = 0.01
-_SCHEDULES = {
+_SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda progress: 1.0,
     "linear": lambda progress: 1 - (1 - _FINAL_SHARE) * progress,
     "cosine": lambda progress: (

@@ -53,7 +53,7 @@ class Learner:
         self.rows = 0
 
     def gradient(self, weights: Array, step: int | None = None) -> Array:
-        """The downhill sum over this worker's rows of a step's batch; by default the iteration's."""
+        """The downhill sum over this worker's share of a step's batch."""
         step = self.iteration - 2 if step is None else step
         bags, totals = weights.reshape(self._setup.bags, -1), []
         for bag, prepared in enumerate(map(self._kernel.prepare, bags)):

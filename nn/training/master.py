@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Sequence
 from functools import cached_property
+from importlib.metadata import version
 
 import numpy as np
 
@@ -58,7 +59,8 @@ class NNMaster(Master[NNParams]):
         weights = last.result.weights
         if odd := [r.gradients.size for r in results if r.gradients.size != weights.size]:
             raise InputError(
-                f"A worker sent {odd[0]} gradients for {weights.size} weights. Give every role the same settings."
+                f"A worker sent {odd[0]} gradients for {weights.size} weights. Give every "
+                "role the same settings."
             )
         train_error, updates = self._updates(results)
         merged = self._strategy.merge(
@@ -72,7 +74,8 @@ class NNMaster(Master[NNParams]):
             math.isfinite(train_error + figures["test_error"]) and np.isfinite(merged.weights).all()
         ):
             raise GuaguaError(
-                f"Training diverged in iteration {iteration}: the loss or the weights are no longer "
+                f"Training diverged in iteration {iteration}: the loss or the "
+                "weights are no longer "
                 "finite. Lower guagua.nn.learning.rate, or set guagua.nn.gradient.clip."
             )
         if self._setup.recipe.validates(iteration):
@@ -192,9 +195,9 @@ class NNMaster(Master[NNParams]):
             }
             if state["time"]["spent"] >= limit:
                 return "the time limit was reached"
-        if recipe.patience and "best" in state and recipe.validates(iteration):
-            if iteration - 1 - state["best"]["iteration"] >= recipe.patience:
-                return f"{recipe.patience} iterations brought no better model"
+        is_judged = recipe.patience and "best" in state and recipe.validates(iteration)
+        if is_judged and iteration - 1 - state["best"]["iteration"] >= recipe.patience:
+            return f"{recipe.patience} iterations brought no better model"
         return None
 
     def _publish(
@@ -241,6 +244,8 @@ def model_so_far(settings: Settings | Json, inputs: Inputs, last: Step[NNParams]
         "rows": {part: sum(counts) for part, counts in setup.rows.items()},
         "files": [[file.name, file.size] for file in inputs.sources["train"].files[:1000]],
         "recipe": vars(setup.recipe),
+        "distributions": setup.distributions,
+        "release": version("guagua-py"),
         "best_iteration": last.figures.get("best_iteration"),
         "history": [[int(at), train, None if test < 0 else test] for at, train, test in history],
     }

@@ -12,7 +12,7 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Vocabulary, as_number, listed, spell
 from nn.data.encoding import Encoder, Standard, Target
-from nn.data.fitting import class_target, fit_encoder, label_counts
+from nn.data.fitting import class_target, fit_distributions, fit_encoder, label_counts
 from nn.data.sampling import seed_of
 from nn.data.table import Table
 from nn.formats import encog
@@ -39,6 +39,7 @@ class Setup:
     training_share: float
     """Of the rows of `train`, the share that is neither held out nor sampled away."""
     class_weights: list[float]
+    distributions: Json
 
     @cached_property
     def program(self) -> Program:
@@ -83,7 +84,7 @@ class Setup:
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
-        parts = {
+        parts: Json = {
             "encoder": Encoder.from_json(content["encoder"]),
             "graph": Graph.from_json(content["graph"]),
             "recipe": Recipe(**content["recipe"]),
@@ -124,6 +125,7 @@ def make_setup(
         rows,
         share,
         _class_weights(settings, encoder.targets[0], counts),
+        fit_distributions(table, census.statistics["train"]) if census else {},
     )
     _require_consistent(settings, setup)
     return setup
@@ -155,8 +157,10 @@ def _adopted(start: Model, table: Table, settings: Settings) -> Encoder:
         {(f.name, f.is_number) for f in known} ^ {(f.name, f.is_number) for f in features}
     ):
         raise InputError(
-            f"guagua.nn.init.model ({settings['nn.init.model']}) has {len(known)} feature columns and "
-            f"the input {len(features)}; they differ in {listed(sorted({name for name, _ in odd}))}."
+            f"guagua.nn.init.model ({settings['nn.init.model']}) has "
+            f"{len(known)} feature columns and "
+            f"the input {len(features)}; they differ in "
+            f"{listed(sorted({name for name, _ in odd}))}."
         )
     if len(labels) != len(encoder.targets) or any(
         target.task == "regression" and not field.is_number

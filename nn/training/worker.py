@@ -79,7 +79,8 @@ class NNWorker(Worker[NNParams]):
             setup = make_setup(settings, self._inputs, None, initial_model(self._storage, settings))
         else:
             raise InputError(
-                "The master published no preprocessing. A Java master needs guagua.nn.preset=guagua."
+                "The master published no preprocessing. A Java master needs "
+                "guagua.nn.preset=guagua."
             )
 
         def encode(folder: Path) -> Summary:

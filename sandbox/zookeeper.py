@@ -1,0 +1,49 @@
+"""Real ZooKeeper servers, alone or as an ensemble, that can be killed and restarted."""
+
+import socket
+from pathlib import Path
+
+from guagua_py.launch.java import JavaServer, free_port
+from guagua_py.launch.private_zookeeper import await_serving, find_classpath, start_server
+
+
+class Ensemble:
+    def __init__(
+        self,
+        folder: Path,
+        size: int = 1,
+        options: dict[str, object] | None = None,
+        flags: tuple[str, ...] = (),
+    ) -> None:
+        self.ports = [free_port() for _ in range(size)]
+        self.address = ",".join(f"127.0.0.1:{port}" for port in self.ports)
+        self._folder, self._flags = folder, flags
+        self._options: dict[str, object] = {"initLimit": 120, "syncLimit": 20} | (options or {})
+        for number in range(size if size > 1 else 0):
+            self._options[f"server.{number + 1}"] = f"127.0.0.1:{free_port()}:{free_port()}"
+        self.servers: dict[int, JavaServer] = {}
+
+    def start(self, *numbers: int) -> None:
+        """Those servers, or all of them."""
+        started = numbers or range(len(self.ports))
+        for number in started:
+            folder = self._folder / str(number)
+            folder.mkdir(parents=True, exist_ok=True)
+            (folder / "myid").write_text(str(number + 1))
+            options = {"clientPort": self.ports[number]} | self._options
+            self.servers[number] = start_server(find_classpath(), folder, options, *self._flags)
+        for number in started:
+            await_serving(self.servers[number], self.ports[number])
+
+    def leader(self) -> int:
+        for number in self.servers:
+            with socket.create_connection(("127.0.0.1", self.ports[number]), 5) as probe:
+                probe.sendall(b"srvr")
+                if b"Mode: follower" not in probe.makefile("rb").read():
+                    return number
+        raise LookupError("the ensemble has no leader")
+
+    def kill(self, *numbers: int) -> None:
+        """Those servers, or all of them, with SIGKILL. Their data stays."""
+        for number in numbers or list(self.servers):
+            self.servers.pop(number).stop()
