@@ -13,12 +13,6 @@ from guagua_py.wire import Arrays, Json
 class Result(Protocol):
     """A message between the master and the workers. The master's `halt` ends the job."""
 
-
-def wants_stop(listeners: Sequence[Listener], iteration: int, figures: Json) -> bool:
-    """Tells every listener, even after one has asked to stop."""
-    answers = [listener.on_iteration(iteration, figures) for listener in listeners]
-    return any(answers)
-
     halt: bool
 
     def to_bytes(self) -> bytes: ...
@@ -107,3 +101,9 @@ class Listener:
 
     def on_iteration(self, iteration: int, figures: Json) -> bool | None:
         """The master has committed an iteration. Return True to stop the job."""
+
+
+def wants_stop(listeners: Sequence[Listener], iteration: int, figures: Json) -> bool:
+    """Tells every listener, even after one has asked to stop."""
+    answers = [listener.on_iteration(iteration, figures) for listener in listeners]
+    return any(answers)

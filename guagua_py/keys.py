@@ -81,6 +81,18 @@ ZOOKEEPER_KEYS = (
         "The client's key, as a PEM file. Its password comes from `GUAGUA_ZK_KEY_PASSWORD`."),
 )
 
+TRANSPORT_KEYS = (
+    _operational("transport", choice("auto", "zookeeper", "direct"), "auto",
+        "How results travel. `auto` leaves the znodes for a direct connection when one result is "
+        "over `direct.threshold`, or when the job would write over 256 times that to ZooKeeper."),
+    _operational("direct.threshold", integer(0, 2**60), 4 << 20, "In bytes. See `transport`."),
+    _operational("direct.host", TEXT, None,
+        "The address that a role listens on. If unset, the one from which it reaches ZooKeeper."),
+    _operational("direct.commit.interval", DURATION, 1000,
+        "The least time between commits over the direct connection. A new "
+        "master replays the rest."),
+)
+
 HDFS_KEYS = (
     _operational("hdfs.web.address", TEXT, None,
         "The WebHDFS address behind `hdfs://` paths, such as `http://namenode:9870`; several are "
@@ -103,4 +115,11 @@ JAVA_KEYS = tuple(
 )
 # fmt: on
 
-FRAMEWORK_KEYS = (*JOB_KEYS, *RECOVERY_KEYS, *ZOOKEEPER_KEYS, *HDFS_KEYS, *JAVA_KEYS)
+FRAMEWORK_KEYS = (
+    *JOB_KEYS,
+    *RECOVERY_KEYS,
+    *ZOOKEEPER_KEYS,
+    *TRANSPORT_KEYS,
+    *HDFS_KEYS,
+    *JAVA_KEYS,
+)

@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator
+from functools import partial
 
 from guagua_py.config import Settings
 from guagua_py.coordination.admin import list_jobs
@@ -43,7 +44,7 @@ def clean(
         if reason := obstacles[name] or obstacle(name):
             yield name, f"kept: {reason}"
             continue
-        output = drive(persist(lambda: _output(Znodes(name))), store, patience)
+        output = drive(persist(partial(_output, Znodes(name))), store, patience)
         drive(remove_znodes(Znodes(name)), store, patience)
         for folder in leftover_scratch(settings, name):
             shutil.rmtree(folder, ignore_errors=True)

@@ -6,7 +6,7 @@ from importlib.metadata import version
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
         print(f"guagua-nn {version('guagua-py')}")
         parser.exit()
 
@@ -26,7 +26,9 @@ def parser() -> argparse.ArgumentParser:
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(name, help=help, description=help)
         sub.set_defaults(
-            run=lambda given: getattr(importlib.import_module(f"nn.cli.{module}"), name)(given)
+            run=lambda given: getattr(
+                importlib.import_module(f"nn.cli.{module}"), name.replace("-", "_")
+            )(given)
         )
         for positional in positionals:
             sub.add_argument(positional.lower(), metavar=positional)
@@ -55,15 +57,34 @@ def parser() -> argparse.ArgumentParser:
         "-o", "--output", metavar="OUT", help="a text or .parquet file; stdout if left out"
     )
     sub.add_argument("--keep", default="", metavar="COL,...", help="columns to copy to the output")
+    sub.add_argument(
+        "--reasons",
+        type=int,
+        default=0,
+        metavar="K",
+        help="add the K columns that moved each score most",
+    )
     command(
         "models", "evaluate", "measure a model on a labelled table", "MODEL", "INPUT", json=True
     )
     sub = command("exchange", "export", "convert a model", "MODEL")
-    sub.add_argument("--format", required=True, choices=["eg"], type=str.lower)
+    sub.add_argument("--format", required=True, choices=["eg", "onnx", "pmml"], type=str.lower)
     sub.add_argument("-o", "--output", required=True, metavar="OUT")
     sub.add_argument(
         "--verify", metavar="INPUT", help="fail unless the export scores these rows alike"
     )
+
+    sub = command("exchange", "import-shifu", "convert a Shifu model set", "FOLDER")
+    sub.add_argument("-o", "--output", required=True, metavar="MODEL")
+    sub.add_argument("--conf", metavar="OUT", help="write the converted configuration here")
+    sub = command("report", "report", "write a page about a model", "MODEL", "INPUT")
+    sub.add_argument("-o", "--output", required=True, metavar="OUT.html")
+    sub.add_argument("--compare", metavar="MODEL", help="a second model")
+    sub = command("init", "init", "write a configuration for a table", "INPUT")
+    sub.add_argument("--label", required=True, metavar="COL", help="the column to predict")
+    sub.add_argument("-o", "--output", metavar="CONF", help="stdout if left out")
+    sub = command("cluster", "pack", "pack this environment for Spark's nodes")
+    sub.add_argument("-o", "--output", required=True, metavar="ARCHIVE")
 
     sub = command("jobs", "inspect", "list the jobs in ZooKeeper, or show one", json=True)
     sub.add_argument("app_id", nargs="?", metavar="APP_ID")

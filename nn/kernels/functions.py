@@ -34,7 +34,7 @@ ACTIVATIONS = {
     "sigmoid": Activation(sigmoid, lambda z, a: a * (1 - a)),
     "tanh": Activation(np.tanh, lambda z, a: 1 - a * a),
     "relu": Activation(
-        lambda z, knee=0, floor=0: np.where(np.less_equal(z, knee), floor, z),
+        lambda z, knee=0, floor=0: np.where(z <= knee, np.full_like(z, floor), z),
         lambda z, a, knee=0, floor=0: (z > knee).astype(z.dtype),
     ),
     "leaky_relu": Activation(

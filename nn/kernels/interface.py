@@ -1,11 +1,13 @@
 """What every kernel offers."""
 
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from guagua_py.wire import Array
 
 
-class Rows(NamedTuple):
+@dataclass(frozen=True)
+class Rows:
     """The encoded rows `table[index]`. A row's number in the whole job seeds its dropout."""
 
     table: Array
