@@ -1,27 +1,31 @@
 """The commands that talk to a job in ZooKeeper."""
 
-import time
+import sys
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from rich.console import Console
+
 from guagua_py.config import Settings, read_entries
 from guagua_py.coordination import admin
 from guagua_py.coordination.driver import drive
 from guagua_py.coordination.effects import Procedure, persist
-from guagua_py.errors import InputError
+from guagua_py.errors import GuaguaError, InputError
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch import cleaning
 from guagua_py.launch.roles import session
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table
+from nn.cli.dashboard import show_live
+from nn.cli.watch import follow, print_lines
 from nn.formats import model_bytes
 from nn.training.keys import KEYS
 from nn.training.status import job_model, job_status
 
-_SECONDS_BETWEEN_LOOKS = 1
+_Runner = Callable[[Procedure[Any]], Any]
 
 
 def _settings(arguments: Namespace) -> Settings:
@@ -30,7 +34,7 @@ def _settings(arguments: Namespace) -> Settings:
 
 
 @contextmanager
-def _connected(settings: Settings) -> Iterator[Callable[[Procedure[Any]], Any]]:
+def _connected(settings: Settings) -> Iterator[_Runner]:
     with session(settings) as store:
         yield lambda procedure: drive(procedure, store, settings.seconds("zk.connect.timeout"))
 
@@ -48,10 +52,34 @@ def inspect(arguments: Namespace) -> None:
             Storage(settings).replace(
                 arguments.save, model_bytes(job_model(view, settings), arguments.save)
             )
+        if arguments.watch:
+            return _watch(arguments, settings, job_status(view), run)
         _print_status(job_status(view), arguments.json)
-        while arguments.watch and arguments.app_id in run(persist(admin.list_jobs)):
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
-            _print_status(job_status(run(admin.view_job(arguments.app_id))), arguments.json)
+
+
+def _watch(arguments: Namespace, settings: Settings, first: Json, run: _Runner) -> None:
+    app_id = arguments.app_id
+
+    def look() -> Json:
+        try:
+            return job_status(run(admin.view_job(app_id)))
+        except InputError:
+            if app_id in run(persist(admin.list_jobs)):
+                raise
+            return {"state": "ended"}
+        except GuaguaError as error:
+            if "unreachable" not in str(error):
+                raise
+            return {"state": "unreachable"}
+
+    statuses = follow(app_id, first, look, settings)
+    if arguments.json:
+        for status in statuses:
+            print_json(status)
+    elif sys.stdout.isatty() and (console := Console()).is_interactive:
+        show_live(app_id, statuses, console)
+    else:
+        print_lines(statuses)
 
 
 def _print_status(status: Json, as_json: bool) -> None:

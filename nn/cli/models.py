@@ -11,13 +11,18 @@ from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table
 from nn.evaluation import scoring
 from nn.evaluation.predictions import predictions, save_predictions, write_text
+from nn.evaluation.reasons import Reasons
 from nn.formats import read_model
 from nn.model.model import Model
 from nn.training.keys import KEYS
 
 
+def given_settings(arguments: Namespace) -> Settings:
+    return Settings([*FRAMEWORK_KEYS, *KEYS], read_entries(None, arguments.flags))
+
+
 def load(arguments: Namespace) -> tuple[Settings, Storage, Model]:
-    settings = Settings([*FRAMEWORK_KEYS, *KEYS], read_entries(None, arguments.flags))
+    settings = given_settings(arguments)
     storage = Storage(settings)
     return settings, storage, read_model(storage, arguments.model)
 
@@ -27,10 +32,11 @@ def predict(arguments: Namespace) -> None:
     table = scoring.ScoredTable(
         model, arguments.input, settings, False, TEXTS.parse(arguments.keep)
     )
+    reasons = Reasons(model, arguments.reasons) if arguments.reasons else None
     if arguments.output:
-        save_predictions(storage, table, arguments.output)
+        save_predictions(storage, table, arguments.output, reasons)
     else:
-        write_text(predictions(table), sys.stdout.buffer)
+        write_text(predictions(table, reasons), sys.stdout.buffer)
 
 
 def evaluate(arguments: Namespace) -> None:

@@ -5,40 +5,55 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO, cast
 
+import numpy as np
 import polars as pl
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import canonical
+from guagua_py.wire import Array
 from nn.data.columns import Batch
 from nn.evaluation.metrics import predicted_classes
+from nn.evaluation.reasons import Reasons
 from nn.evaluation.scoring import ScoredTable
 from nn.model.model import Model
 
 
-def prediction_frame(model: Model, batch: Batch) -> pl.DataFrame:
-    """The kept columns, then `prediction` and the scores; with several labels, for each."""
+def prediction_frame(model: Model, batch: Batch, reasons: Reasons | None = None) -> pl.DataFrame:
+    """The kept columns, then `prediction`, the scores and the reasons of each label."""
     columns: list[pl.Series] = [] if batch.kept is None else list(batch.kept)
-    for target, outputs in model.by_target(model.score(batch)):
+    found = reasons.of(batch) if reasons else []
+    for label, (target, outputs) in enumerate(model.by_target(model.score(batch))):
         suffix = f"_{target.column}" if len(model.encoder.targets) > 1 else ""
-        if not target.classes:
-            columns.append(pl.Series(f"prediction{suffix}", outputs[:, 0]))
-            continue
-        columns.append(
-            pl.Series(f"prediction{suffix}", target.classes).gather(predicted_classes(outputs))
-        )
-        if len(target.classes) == 2:
-            columns.append(pl.Series(f"score{suffix}", outputs[:, -1]))
-        else:
-            names = [f"score{suffix}_{name}" for name in target.classes]
-            columns += map(pl.Series, names, outputs.T)
+        columns += _score_columns(target.classes, outputs, suffix)
+        if found:
+            columns += _reason_columns(model.feature_names, *found[label], suffix)
     if repeated := [name for name, n in Counter(c.name for c in columns).items() if n > 1]:
         raise InputError(f"The kept column {repeated[0]!r} has the name of an output. Rename it.")
     return pl.DataFrame(columns)
 
 
-def predictions(table: ScoredTable) -> Iterator[pl.DataFrame]:
-    return (prediction_frame(table.model, batch) for batch in table.batches())
+def _score_columns(classes: list[str], outputs: Array, suffix: str) -> list[pl.Series]:
+    if not classes:
+        return [pl.Series(f"prediction{suffix}", outputs[:, 0])]
+    prediction = pl.Series(f"prediction{suffix}", classes).gather(predicted_classes(outputs))
+    if len(classes) == 2:
+        return [prediction, pl.Series(f"score{suffix}", outputs[:, -1])]
+    return [prediction, *map(pl.Series, [f"score{suffix}_{name}" for name in classes], outputs.T)]
+
+
+def _reason_columns(
+    names: list[str], places: Array, effects: Array, suffix: str
+) -> Iterator[pl.Series]:
+    """A column that moved nothing is no reason, so its name is left empty."""
+    for rank, (place, effect) in enumerate(zip(places.T, effects.T, strict=True), 1):
+        choices = pl.Series(f"reason{suffix}_{rank}", [*names, None])
+        yield choices.gather(np.where(effect == 0, len(names), place))
+        yield pl.Series(f"effect{suffix}_{rank}", effect)
+
+
+def predictions(table: ScoredTable, reasons: Reasons | None = None) -> Iterator[pl.DataFrame]:
+    return (prediction_frame(table.model, batch, reasons) for batch in table.batches())
 
 
 def write_text(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
@@ -58,13 +73,19 @@ def write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
         writer.close()
 
 
-def save_predictions(storage: Storage, table: ScoredTable, path: str) -> None:
-    """An earlier file at `path` stays until the new one is whole."""
-    if canonical(path) in {canonical(file.path) for file in table.source.files}:
+def require_output(storage: Storage, path: str, inputs: Iterable[str]) -> None:
+    if canonical(path) in set(map(canonical, inputs)):
         raise InputError(f"The output {path} is one of the input files.")
     storage.require_writable(path)
+
+
+def save_predictions(
+    storage: Storage, table: ScoredTable, path: str, reasons: Reasons | None = None
+) -> None:
+    """An earlier file at `path` stays until the new one is whole."""
+    require_output(storage, path, [file.path for file in table.source.files])
     write = write_parquet if path.lower().endswith(".parquet") else write_text
     with tempfile.TemporaryFile() as spool:
-        write(predictions(table), cast(BinaryIO, spool))
+        write(predictions(table, reasons), cast(BinaryIO, spool))
         spool.seek(0)
         storage.replace(path, cast(BinaryIO, spool))

@@ -1,0 +1,39 @@
+"""Asks what a model would say of some rows if one column held other values."""
+
+from collections import defaultdict
+
+import numpy as np
+
+from guagua_py.wire import Array
+from nn.data.columns import Batch
+from nn.kernels import Rows, make_kernel
+from nn.model.model import Model, mean_outputs
+
+
+class Probe:
+    """It works on encoded rows, so that a wide table is encoded once and not for each column."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._kernel = make_kernel(model.program, model.precision)
+        self._bags = [self._kernel.prepare(weights) for weights in model.bags]
+        self._places: dict[str, list[int]] = defaultdict(list)
+        for place, step in enumerate(model.encoder.steps):
+            self._places[step.column].append(place)
+
+    def encode(self, batch: Batch) -> Array:
+        return self.model.encoder.encode(batch, self.model.precision)
+
+    def outputs(self, rows: Array) -> list[Array]:
+        """For each label, as `Model.score` gives them."""
+        every = Rows(rows, np.arange(len(rows)))
+        outputs = mean_outputs(self.model.program, self._kernel, self._bags, every).astype(float)
+        return [part * one.std + one.mean for one, part in self.model.by_target(outputs)]
+
+    def outputs_with(self, rows: Array, column: str, donors: Array) -> list[Array]:
+        """With that column taken from `donors`: one encoded row, or one for each of `rows`."""
+        places = self._places[column]
+        own, rows[:, places] = rows[:, places], donors[:, places]
+        outputs = self.outputs(rows)
+        rows[:, places] = own
+        return outputs

@@ -1,0 +1,71 @@
+"""The columns that moved a score most: each in turn is set to its typical training value."""
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
+from nn.data.columns import Batch, Coded
+from nn.data.encoding import Ramps, Standard, Step
+from nn.evaluation.probe import Probe
+from nn.model.model import Model
+
+_ROWS_AT_ONCE = 8192
+
+
+class Reasons:
+    def __init__(self, model: Model, count: int) -> None:
+        if count < 1:
+            raise InputError(f"--reasons is {count}, but must be a whole number from 1.")
+        self._probe, self._count = Probe(model), count
+        self._typical = self._probe.encode(typical_row(model))
+
+    def of(self, batch: Batch) -> list[tuple[Array, Array]]:
+        """For each label: places in `feature_names` and their effects, the largest first."""
+        rows = self._probe.encode(batch)
+        starts = range(0, batch.rows, _ROWS_AT_ONCE)
+        effects = np.concatenate([self._effects(rows[at : at + _ROWS_AT_ONCE]) for at in starts])
+        places = np.argsort(-abs(effects), axis=2, kind="stable")[:, :, : self._count]
+        largest = np.take_along_axis(effects, places, axis=2)
+        return list(zip(places.swapaxes(0, 1), largest.swapaxes(0, 1), strict=True))
+
+    def _effects(self, rows: Array) -> Array:
+        """By row, label and column. Of many classes, it is the predicted one's score that moves."""
+        names, scores = self._probe.model.feature_names, self._probe.outputs(rows)
+        explained = [
+            (np.arange(len(rows)), part.argmax(axis=1) if part.shape[1] > 2 else -1)
+            for part in scores
+        ]
+        effects = np.empty((len(rows), len(scores), len(names)), np.float32)
+        for place, name in enumerate(names):
+            others = self._probe.outputs_with(rows, name, self._typical)
+            for label, cells in enumerate(explained):
+                effects[:, label, place] = scores[label][cells] - others[label][cells]
+        return effects
+
+
+def typical_row(model: Model) -> Batch:
+    """Medians and commonest levels. A model that kept no statistics gets missing cells."""
+    distributions = model.record.get("distributions", {})
+    steps: dict[str, list[Step]] = {name: [] for name in model.feature_names}
+    for step in model.encoder.steps:
+        steps[step.column].append(step)
+    columns: dict[str, Array | Coded] = {}
+    for field in (field for field in model.fields if field.role == "feature"):
+        known = distributions.get(field.name)
+        if field.is_number:
+            median = _median(known, steps[field.name]) if known else np.nan
+            columns[field.name] = np.full(1, median, model.precision)
+        else:
+            columns[field.name] = Coded(known["levels"][:1] if known else [""], np.zeros(1, int))
+    return Batch(1, columns)
+
+
+def _median(distribution: Json, steps: list[Step]) -> float:
+    """The lower edge of the decile that holds it."""
+    edges, ends = distribution["edges"], np.cumsum(distribution["counts"][:-1])
+    if place := int(np.searchsorted(ends, ends[-1] / 2)):
+        return float(edges[place - 1])
+    # The first bin is open below, so only the preprocessing can say where its rows lie.
+    least = [step.edges[0] for step in steps if isinstance(step, Ramps)]
+    mean = [step.mean for step in steps if isinstance(step, Standard)]
+    return [*least, *mean, -np.inf][0]

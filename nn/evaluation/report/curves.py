@@ -1,0 +1,70 @@
+"""The points of a report's curves. One that the rows do not define is NaN."""
+
+import numpy as np
+
+from guagua_py.wire import Array
+from nn.evaluation.ranking import Ranking
+from nn.evaluation.report.findings import Scored
+
+Curve = tuple[Array, Array]
+_GROUPS = 10
+
+
+def class_ranking(scored: Scored, place: int) -> Ranking:
+    """Of one class against the rest."""
+    scores = scored.outputs[:, min(place, scored.outputs.shape[1] - 1)]
+    return Ranking.of(scores, scored.labels == place, scored.weights)
+
+
+def ranking(scored: Scored) -> Ranking:
+    """Of the positive class or, with more than two, of every pair of a row and a class."""
+    count = len(scored.target.classes)
+    if count == 2:
+        return class_ranking(scored, 1)
+    is_true = scored.labels[:, None] == np.arange(count)
+    return Ranking.of(scored.outputs.ravel(), is_true.ravel(), scored.weights.repeat(count))
+
+
+def precision_recall(ranked: Ranking) -> Curve:
+    precisions = ranked.precisions()
+    return ranked.roc()[1], np.append(precisions[0], precisions)
+
+
+def gains(ranked: Ranking) -> Curve:
+    reviewed = np.cumsum(np.append(0.0, ranked.negatives + ranked.positives))
+    return reviewed / reviewed[-1], ranked.roc()[1]
+
+
+def value_gains(scored: Scored) -> Curve:
+    """The share of the labels' total, counted from the least label if that is negative."""
+    order = np.argsort(-scored.outputs[:, 0], kind="stable")
+    amounts = (scored.labels - min(0, scored.labels.min())) * scored.weights
+    rows, total = (np.cumsum(np.append(0.0, part[order])) for part in (scored.weights, amounts))
+    return rows / rows[-1], total / total[-1]
+
+
+def calibration(scored: Scored) -> Curve:
+    """The mean score and the mean outcome of each tenth of the rows, by score."""
+    scores, outcomes = scored.outputs[:, -1], scored.labels
+    if len(scored.target.classes) > 2:
+        scores, outcomes = scored.outputs.max(axis=1), scored.outputs.argmax(axis=1) == outcomes
+    groups = np.searchsorted(np.quantile(scores, np.arange(1, _GROUPS) / _GROUPS), scores)
+    sizes, *sums = (np.bincount(groups, scored.weights * part) for part in (1, scores, outcomes))
+    return sums[0] / sizes, sums[1] / sizes
+
+
+def residuals(scored: Scored) -> Array:
+    return scored.outputs[:, 0] - scored.labels
+
+
+def tolerance(scored: Scored) -> Curve:
+    """The share of the rows within each error, without the long tail of the worst hundredth."""
+    errors = abs(residuals(scored))
+    order = np.argsort(errors)[: max(2, int(0.99 * len(errors)))]
+    return errors[order], np.cumsum(scored.weights[order]) / scored.weights.sum()
+
+
+def histogram(values: Array, weights: Array, low: float, high: float) -> Curve:
+    """The outline of the shares in 40 bins. Values beyond the ends count in the outer bins."""
+    counts, edges = np.histogram(values.clip(low, high), 40, (low, high), weights=weights)
+    return edges.repeat(2), np.pad((counts / counts.sum()).repeat(2), 1)

@@ -1,0 +1,76 @@
+"""All that a report measures of one model, from one pass in bounded time and memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
+from nn.data.columns import Batch
+from nn.data.encoding import Target
+from nn.data.excerpt import Excerpt
+from nn.data.table import Field
+from nn.evaluation.drift import Drift
+from nn.evaluation.importance import Importance, permutation_importance
+from nn.evaluation.metrics import measure
+from nn.evaluation.profile import Sample
+from nn.evaluation.samples import as_batch
+from nn.evaluation.scoring import ScoredTable
+
+CELLS_READ = 40_000_000
+
+
+@dataclass(frozen=True)
+class Scored:
+    """One label's rows. `labels` are values or class numbers."""
+
+    target: Target
+    labels: Array
+    outputs: Array
+    weights: Array
+
+    @cached_property
+    def metrics(self) -> Json:
+        return measure(self.target, self.labels, self.outputs, self.weights)
+
+
+@dataclass(frozen=True)
+class Findings:
+    path: str
+    """Of the model."""
+    table: ScoredTable
+    excerpt: Excerpt
+    scored: list[Scored]
+    drifts: list[Drift]
+    importance: Importance
+
+
+def examine(path: str, table: ScoredTable) -> Findings:
+    model, random = table.model, np.random.default_rng(0)
+    targets = model.encoder.targets
+    width = 1 + len(targets) + sum(target.outputs for target in targets)
+    names = [str(place) for place in range(width)]
+    # Scores are narrow, so they have a sample of their own, of far more rows.
+    scores, rows = Sample([Field(n, "feature", True) for n in names]), Sample(table.table.fields)
+    drifts = [Drift(*entry) for entry in model.record.get("distributions", {}).items()]
+    excerpt = Excerpt(table.source, table.batches, CELLS_READ)
+    for batch in excerpt:
+        batch = batch.select(random.permutation(batch.rows))  # A stride must meet no pattern.
+        columns = [table.weights(batch), *table.labels(batch), *model.score(batch).T]
+        scores.add(Batch(batch.rows, dict(zip(names, columns, strict=True))))
+        rows.add(batch)
+        for drift in drifts:
+            drift.add(batch)
+    if not excerpt.rows:
+        raise InputError(f"{table.source.files[0].path}: the input holds no good data rows.")
+    weights, *rest = scores.columns().values()
+    if not weights.any():
+        raise InputError(f"{table.source.files[0].path}: every row has a weight of 0.")
+    outputs = model.by_target(np.column_stack(rest[len(targets) :]))
+    scored = [
+        Scored(target, labels, part, weights)
+        for labels, (target, part) in zip(rest, outputs, strict=False)
+    ]
+    importance = permutation_importance(table, as_batch(rows))
+    return Findings(path, table, excerpt, scored, drifts, importance)

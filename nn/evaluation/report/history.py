@@ -1,0 +1,130 @@
+"""The sections about the job that made a model: its curves, its time and its manifest."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from guagua_py.config import PREFIX
+from guagua_py.wire import Json
+from nn.data.columns import listed
+from nn.evaluation.report.charts import Line, chart, guide
+from nn.evaluation.report.findings import Findings
+from nn.evaluation.report.markup import Content, absent, bar, card, folded_table, legend, table, tag
+from nn.evaluation.report.performance import COLOURS
+
+_PHASES = "loading", "computing", "encoding", "waiting", "merging"
+_UNRECORDED = "not recorded"
+
+
+def learning_curves(models: Mapping[str, Findings]) -> Element:
+    lines = []
+    for (name, one), colour in zip(models.items(), COLOURS, strict=False):
+        record = one.table.model.record
+        if not record.get("history"):
+            continue
+        at, train, validation = np.array(record["history"], float).T
+        owner = f"{name}, " if len(models) > 1 else ""
+        lines += [
+            Line(f"{owner}validation", colour, at, validation),
+            Line(f"{owner}training", f"{colour}.faint", at, train),
+        ]
+        if colour == COLOURS[0] and (best := record.get("best_iteration")):
+            ends = np.nanmin([train, validation]), np.nanmax([train, validation])
+            lines.append(guide(f"the weights kept, from iteration {best:,}", (best, best), ends))
+    if not lines:
+        return absent("This model keeps no history of its training.")
+    caption = (
+        "With mini-batches the training loss is that of one batch under dropout, so it is noisy."
+    )
+    return card("Learning curves", caption, chart(lines, "Iteration", "Loss", 940))
+
+
+def timing(record: Json) -> Element:
+    if not (spent := record.get("timing")):
+        return absent(
+            "The job's time was not recorded. To see where it goes, train with "
+            f"{PREFIX}statistics.enable=true."
+        )
+    seconds = spent["seconds"]
+    longest = max(sum(role.values()) for role in seconds.values()) or 1
+    phases = [phase for phase in _PHASES if any(phase in role for role in seconds.values())]
+    rows: list[list[Content]] = []
+    for name, role in seconds.items():
+        parts = (bar(role[p] / longest, p, f"{p}: {role[p]:.2f} s") for p in phases if p in role)
+        figures = (f"{role[phase]:,.2f}" if phase in role else "" for phase in phases)
+        sent = _size(spent["bytes"][name]) if name in spent["bytes"] else ""
+        rows.append([name, tag("td.bars", tag("div.stack", *parts)), *figures, sent])
+    caption = f"Seconds over {spent['rounds']:,} rounds. The bottleneck was {spent['bottleneck']}"
+    caption += f", and the slowest was {one}." if (one := spent.get("slowest_worker")) else "."
+    listing = folded_table(["Role", "", *map(str.title, phases), "Bytes"], rows, "numbers.timing")
+    return card("Where the time went", caption, listing, legend((p, p) for p in phases))
+
+
+def manifest(models: Mapping[str, Findings]) -> list[Element]:
+    facts = [_facts(one) for one in models.values()]
+    settings = [_settings(one) for one in models.values()]
+    names = ["", *models] if len(models) > 1 else []
+    parts = [card("Model", "What was trained, and on what.", _side_by_side(names, facts))]
+    if any(settings):
+        differing = [
+            {key: text for key, text in one.items() if len({s.get(key) for s in settings}) > 1}
+            for one in settings
+        ]
+        every = tag("details", tag("summary", "All settings"), _side_by_side(names, settings))
+        caption = "Those that can change the result. Unset ones are left out."
+        if any(differing):
+            caption += " The models differ in these:"
+        shown = _side_by_side(names, differing) if any(differing) else None
+        parts.append(card("Settings", caption, shown, every))
+    return parts
+
+
+def _side_by_side(titles: Sequence[str], columns: Sequence[dict[str, str]]) -> Element:
+    keys = dict.fromkeys(key for column in columns for key in column)
+    return table(titles, ([key, *(c.get(key, "") for c in columns)] for key in keys), "facts")
+
+
+def _facts(findings: Findings) -> dict[str, str]:
+    model = findings.table.model
+    record, files = model.record, findings.table.source.files
+    shape = "-".join(str(operation.width) for operation in model.program.operations)
+    rows = ", ".join(f"{count:,} in {part}" for part, count in record.get("rows", {}).items())
+    recipe = (f"{key.replace('_', ' ')} {value}" for key, value in record.get("recipe", {}).items())
+    labels = (
+        f"{one.column}: {one.task}" + (f" ({listed(one.classes)})" if one.classes else "")
+        for one in model.encoder.targets
+    )
+    return {
+        "File": findings.path,
+        "Label": "; ".join(labels),
+        "Columns": f"{len(model.feature_names):,}: {listed(model.feature_names, 30)}",
+        "Network": f"{shape}, {model.weights.size:,} weights",
+        "SHA-256 of the weights": hashlib.sha256(model.weights.tobytes()).hexdigest(),
+        "Training files": _files(record.get("files", ())) or _UNRECORDED,
+        "Training rows": rows or _UNRECORDED,
+        "Recipe": ", ".join(recipe) or _UNRECORDED,
+        "Seed": str(model.settings.get("nn.seed", _UNRECORDED)),
+        "Trained with": f"guagua-py {record['release']}" if "release" in record else _UNRECORDED,
+        "Measured on": _files([(file.path, file.size) for file in files]),
+    }
+
+
+def _settings(findings: Findings) -> dict[str, str]:
+    def text(value: object) -> str:
+        if isinstance(value, list):
+            return ", ".join(map(str, value))
+        return str(value).lower() if isinstance(value, bool) else str(value)
+
+    settings = sorted(findings.table.model.settings.items())
+    return {PREFIX + key: text(value) for key, value in settings if value not in (None, [])}
+
+
+def _files(files: Sequence[tuple[str, int]]) -> str:
+    return listed([f"{name} ({_size(size)})" for name, size in files], 5)
+
+
+def _size(count: int) -> str:
+    power = min(max(int(count).bit_length() - 1, 0) // 10, 4)
+    return f"{count / 1024**power:,.1f} {' KMGT'[power]}iB" if power else f"{count} B"

@@ -1,0 +1,95 @@
+"""The sections about the columns: which matter, and which have moved."""
+
+from collections.abc import Mapping
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from nn.evaluation.drift import Drift
+from nn.evaluation.importance import SHUFFLES, error_metric
+from nn.evaluation.report.findings import Findings
+from nn.evaluation.report.markup import (
+    Content,
+    absent,
+    bar,
+    card,
+    folded_table,
+    legend,
+    percent,
+    tag,
+)
+from nn.evaluation.report.performance import COLOURS, METRICS
+
+MOVED, SHIFTED = 0.1, 0.25
+_MOST_DRIFTS = 300
+
+
+def importance(models: Mapping[str, Findings], label: int) -> Element:
+    own = next(iter(models.values()))
+    rises = [
+        dict(zip(one.importance.columns, one.importance.rises[label], strict=True))
+        for one in models.values()
+    ]
+    means = [{column: np.nan_to_num(each.mean()) for column, each in r.items()} for r in rises]
+    largest = max(abs(mean) for one in means for mean in one.values()) or 1
+    style = f",.{np.clip(3 - np.floor(np.log10(largest)), 0, 8):.0f}f"
+    columns = dict.fromkeys(c for one in means for c in sorted(one, key=one.__getitem__)[::-1])
+    rows: list[list[Content]] = []
+    for column in columns:
+        bars = [bar(m.get(column, 0) / largest, c) for m, c in zip(means, COLOURS, strict=False)]
+        texts = [
+            tag(
+                "span", f"{r[column].mean():{style}}", tag("small", f" ± {r[column].std():{style}}")
+            )
+            if column in r
+            else "unused"
+            for r in rises
+        ]
+        rows.append([column, tag("td.bars", *bars), *texts])
+    target, found = own.scored[label].target, own.importance
+    metric = METRICS[error_metric(target)]
+    caption = (
+        f"{metric} rises by this much when one column is shuffled: the mean and deviation of "
+        f"{SHUFFLES} shuffles of {found.rows:,} rows. Columns that stand in for each other "
+        "share their credit."
+    )
+    if len(found.columns) < len(own.table.model.feature_names):
+        caption += f" Only the first {len(found.columns):,} columns were measured."
+    listing = folded_table(["Column", "", *models], rows, "numbers.ranked")
+    key = legend(zip(models, COLOURS, strict=False)) if len(models) > 1 else None
+    title = "Permutation importance" + (f": {target.column}" if len(own.scored) > 1 else "")
+    return card(title, caption, listing, key)
+
+
+def drift(own: Findings) -> Element:
+    if not own.drifts:
+        return absent("This model keeps no training statistics, so drift cannot be measured.")
+    drifts = sorted(own.drifts, key=Drift.psi, reverse=True)
+    caption = (
+        f"This input's {own.excerpt.rows:,} rows against the training rows. By convention, below "
+        f"{MOVED} is stable and from {SHIFTED} is a shift. A few hundred rows can pass {MOVED} by "
+        "chance."
+    )
+    if len(drifts) > _MOST_DRIFTS:
+        caption += f" These are the {_MOST_DRIFTS} highest of {len(drifts):,} columns."
+    titles = ["Column", "Distribution", "Largest change", "PSI", ""]
+    listing = folded_table(titles, list(map(_drift_row, drifts[:_MOST_DRIFTS])), "drift")
+    key = legend([("training", "neutral"), ("this input", "first")])
+    return card("Population stability index", caption, listing, key)
+
+
+def _drift_row(column: Drift) -> list[Content]:
+    trained, seen = column.shares()
+    tallest, psi = max(trained.max(), seen.max()), column.psi()
+    changes = [
+        f"{name}: {percent(before)} → {percent(now)}"
+        for name, before, now in zip(column.bin_names, trained, seen, strict=True)
+    ]
+    bins = tag("div.bins")
+    for place in np.flatnonzero(trained + seen):
+        pair = (("neutral", trained[place]), ("first", seen[place]))
+        posts = (tag(f"i.{kind}", style=f"height:{share / tallest:.0%}") for kind, share in pair)
+        bins.append(tag("span", *posts, title=changes[place]))
+    verdict = "stable" if psi < MOVED else "moved" if psi < SHIFTED else "shifted"
+    largest = changes[abs(seen - trained).argmax()]
+    return [column.column, bins, largest, f"{psi:.4f}", tag(f"b.badge.{verdict}", verdict)]

@@ -1,0 +1,185 @@
+"""How well one label is predicted: by the model, and by the one that it is compared with."""
+
+from collections.abc import Iterable, Mapping
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from nn.evaluation.report import curves
+from nn.evaluation.report.charts import Line, chart, guide
+from nn.evaluation.report.findings import Scored
+from nn.evaluation.report.markup import Content, card, figure, folded_table, percent, table, tag
+
+Models = Mapping[str, Scored]
+"""By name. The report's own model is the first."""
+
+COLOURS = "first", "second"
+METRICS = {
+    "auc": "AUC",
+    "average_precision": "Average precision",
+    "ks": "KS",
+    "accuracy": "Accuracy",
+    "log_loss": "Log loss",
+    "rmse": "RMSE",
+    "mae": "MAE",
+}
+_LOWER_IS_BETTER = "log_loss", "rmse", "mae"
+_MOST_IN_MATRIX = 30
+
+
+def performance(models: Models) -> list[Element]:
+    own = next(iter(models.values()))
+    count = len(own.target.classes)
+    if not count:
+        return [_tiles(models), tag("div.cards", *_regression_charts(models, own))]
+    cards = _ranking_charts(models, own)
+    if count == 2:
+        return [
+            _tiles(models),
+            tag("div.cards", *cards, _scores(own), _matrix(own)),
+            _gains(models),
+        ]
+    matrix = [_matrix(own)] if count <= _MOST_IN_MATRIX else []
+    return [_tiles(models), tag("div.cards", *cards), _classes(models, own), *matrix]
+
+
+def _tiles(models: Models) -> Element:
+    (_, own), *others = models.items()
+    tiles = tag("div.tiles")
+    for key in (key for key in METRICS if key in own.metrics):
+        value = own.metrics[key]
+        tile = tag("div.tile", tag("span", METRICS[key]), tag("strong", figure(value)))
+        for name, other in others:
+            if None not in (value, theirs := other.metrics[key]):
+                gain = (theirs - value) if key in _LOWER_IS_BETTER else (value - theirs)
+                verdict = "better" if gain > 0 else "worse" if gain < 0 else "equal"
+                word = tag(f"b.{verdict}", verdict)
+                link = " to " if gain == 0 else " than "
+                tile.append(tag("small", word, link, figure(theirs), title=name))
+        tiles.append(tile)
+    return tiles
+
+
+def _lines(models: Models, points: Iterable[curves.Curve], style: str = "") -> list[Line]:
+    return [
+        Line(name, colour + style, *curve)
+        for name, colour, curve in zip(models, COLOURS, points, strict=False)
+    ]
+
+
+def _ranking_charts(models: Models, own: Scored) -> list[Element]:
+    ranked, classes = [curves.ranking(one) for one in models.values()], own.target.classes
+    rate = ranked[0].positives.sum() / (ranked[0].positives + ranked[0].negatives).sum()
+    chance = guide("chance", (0, 1), (0, 1))
+    is_binary = len(classes) == 2
+    scope = f"The positive class is {classes[1]}." if is_binary else "Pooled over the classes."
+    roc = [*_lines(models, (one.roc() for one in ranked)), chance]
+    precision = _lines(models, map(curves.precision_recall, ranked))
+    precision.append(guide("chance", (0, 1), (rate, rate)))
+    gains = _lines(models, map(curves.gains, ranked))
+    gains += [chance, Line("perfect", "guide", np.array([0, rate, 1]), np.array([0, 1, 1]))]
+    return [
+        card("ROC", scope, chart(roc, "False positive rate", "True positive rate")),
+        card("Precision and recall", scope, chart(precision, "Recall", "Precision")),
+        card(
+            "Gains",
+            "What reviewing from the highest score down would catch.",
+            chart(gains, "Share reviewed", "Share of the positives caught"),
+        ),
+        _calibration(models, "Mean score", "Share of positives")
+        if is_binary
+        else _calibration(models, "Mean score of the predicted class", "Accuracy"),
+    ]
+
+
+def _calibration(models: Models, x_title: str, y_title: str) -> Element:
+    lines = _lines(models, map(curves.calibration, models.values()), ".dotted")
+    points = np.concatenate([lines[0].x, lines[0].y])
+    is_chance = next(iter(models.values())).target.classes
+    ends = (0 if is_chance else np.nanmin(points), np.nanmax(points))
+    picture = chart([*lines, guide("perfect", ends, ends)], x_title, y_title)
+    return card("Calibration", "Each dot is a tenth of the rows, by score.", picture)
+
+
+def _regression_charts(models: Models, own: Scored) -> list[Element]:
+    low, high = np.quantile(curves.residuals(own), [0.005, 0.995])
+    spreads = (curves.histogram(curves.residuals(m), m.weights, low, high) for m in models.values())
+    within = _lines(models, map(curves.tolerance, models.values()))
+    gains = _lines(models, map(curves.value_gains, models.values()))
+    return [
+        _calibration(models, "Mean prediction", "Mean label"),
+        card(
+            "Residuals",
+            "The outer bins also hold the values beyond them.",
+            chart(_lines(models, spreads, ".filled"), "Prediction less label", "Share of rows"),
+        ),
+        card(
+            "Error tolerance",
+            "The counterpart of ROC: higher and further left is better.",
+            chart(within, "Absolute error", "Share of rows within it"),
+        ),
+        card(
+            "Gains",
+            "Rows are taken from the highest prediction down.",
+            chart([*gains, guide("chance", (0, 1), (0, 1))], "Share of rows", "Share of the total"),
+        ),
+    ]
+
+
+def _scores(own: Scored) -> Element:
+    lines = []
+    for place, colour in ((1, "first"), (0, "neutral")):
+        rows = own.labels == place
+        outline = curves.histogram(own.outputs[rows, -1], own.weights[rows], 0, 1)
+        if rows.any():
+            lines.append(Line(own.target.classes[place], f"{colour}.filled", *outline))
+    picture = chart(lines, "Score", "Share of the class")
+    return card("Scores", "How each class's rows are scored.", picture)
+
+
+def _gains(models: Models) -> Element:
+    titles, rows = ["Reviewed"], list[list[str]]()
+    for name in models:
+        titles += [f"Caught by {name}" if len(models) > 1 else "Caught", "Precision", "Lift"]
+    for steps in zip(*(one.metrics["gains"] for one in models.values()), strict=True):
+        rows.append([f"{steps[0]['review_rate']:.0%}"])
+        for step in steps:
+            lift = "n/a" if step["lift"] is None else f"{step['lift']:.2f}"
+            rows[-1] += [percent(step["catch_rate"]), percent(step["precision"]), lift]
+    caption = "The gains curve at some review rates."
+    return card("Review rates", caption, table(titles, rows[:8], "numbers"))
+
+
+def _classes(models: Models, own: Scored) -> Element:
+    matrix = np.array(own.metrics["confusion"], float)
+    recalls, precisions = (matrix.diagonal() / matrix.sum(axis) for axis in (1, 0))
+    rows = [
+        [
+            own.target.classes[place],
+            f"{np.count_nonzero(own.labels == place):,}",
+            percent(recalls[place]),
+            percent(precisions[place]),
+            *(figure(curves.class_ranking(one, place).auc()) for one in models.values()),
+        ]
+        for place in np.argsort(recalls, kind="stable").tolist()
+    ]
+    aucs = [f"AUC of {name}" for name in models] if len(models) > 1 else ["AUC"]
+    listing = folded_table(["Class", "Rows", "Recall", "Precision", *aucs], rows, "numbers", 10)
+    return card("Classes", "Each against the rest, the lowest recall first.", listing)
+
+
+def _matrix(own: Scored) -> Element:
+    def cell(count: float, total: float) -> Element:
+        share = count / total if total else 0
+        text = f"{count:,.0f}" if count >= 10 or count % 1 == 0 else f"{count:.2g}"
+        return tag("td.heat", text if count else "", style=f"--share:{share**0.5:.2f}")
+
+    classes = own.target.classes
+    rows: Iterable[list[Content]] = (
+        [name, *(cell(count, sum(row)) for count in row)]
+        for name, row in zip(classes, own.metrics["confusion"], strict=True)
+    )
+    rule = "at a score above 0.5" if len(classes) == 2 else "by the highest score"
+    kind = "matrix" if len(classes) > 4 else "matrix.roomy"
+    caption = f"Rows are actual classes; columns are predicted, {rule}."
+    return card("Confusion", caption, table(["", *classes], rows, kind))
