@@ -1,6 +1,7 @@
 """The fitted preprocessing, which turns raw columns into the rows that a kernel reads."""
 
-from collections.abc import Callable, Sequence
+from bisect import bisect_right
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Self
@@ -20,6 +21,10 @@ class Step:
     column: str
 
     def apply(self, batch: Batch) -> Array:
+        raise NotImplementedError
+
+    def apply_one(self, cell: Any) -> float:
+        """The same for one cell, in plain Python: a NumPy call costs more than a row may."""
         raise NotImplementedError
 
     def feature(self, place: int) -> Feature:
@@ -42,6 +47,10 @@ class Standard(Step):
         scores[np.isnan(scores)] = 0
         return scores
 
+    def apply_one(self, cell: Any) -> float:
+        score = (cell - self.mean) / self.std if self.std and cell == cell else 0.0
+        return min(max(score, -self.clip), self.clip) if self.clip else score
+
 
 @dataclass(frozen=True)
 class Absent(Step):
@@ -49,6 +58,9 @@ class Absent(Step):
 
     def apply(self, batch: Batch) -> Array:
         return np.isnan(batch.numbers(self.column))
+
+    def apply_one(self, cell: Any) -> float:
+        return cell != cell
 
 
 @dataclass(frozen=True)
@@ -58,10 +70,22 @@ class Ramps(Step):
     edges: list[float]
     gain: float
 
+    @property
+    def middle(self) -> int:
+        """The position of a missing cell."""
+        return (len(self.edges) - 1) // 2
+
     def apply(self, batch: Batch) -> Array:
         positions = np.interp(batch.numbers(self.column), self.edges, np.arange(len(self.edges)))
-        positions[np.isnan(positions)] = (len(self.edges) - 1) // 2
+        positions[np.isnan(positions)] = self.middle
         return positions
+
+    def apply_one(self, cell: Any) -> float:
+        if cell != cell:
+            return self.middle
+        above = bisect_right(self.edges, cell, 1, len(self.edges) - 1)
+        low, high = self.edges[above - 1 : above + 1]
+        return above - 1 + (0 if cell < low else 1 if cell > high else (cell - low) / (high - low))
 
     def feature(self, place: int) -> Feature:
         return Feature(place, "ramp", len(self.edges) - 1, self.gain)
@@ -79,6 +103,9 @@ class BinValues(Step):
         bins = np.searchsorted(self.edges, numbers, "right")
         return np.array(self.values)[np.where(np.isnan(numbers), len(self.edges) + 1, bins)]
 
+    def apply_one(self, cell: Any) -> float:
+        return self.values[bisect_right(self.edges, cell) if cell == cell else -1]
+
 
 @dataclass(frozen=True)
 class Levels(Step):
@@ -91,8 +118,11 @@ class Levels(Step):
         return Vocabulary(self.levels)
 
     def apply(self, batch: Batch) -> Array:
-        coded, other = batch.coded(self.column), len(self.levels)
-        return coded.translate((self._vocabulary.find(level, other) for level in coded.levels), int)
+        coded = batch.coded(self.column)
+        return np.array([self.apply_one(level) for level in coded.levels])[coded.codes]
+
+    def apply_one(self, cell: Any) -> float:
+        return self._vocabulary.find(cell, len(self.levels))
 
     def feature(self, place: int) -> Feature:
         return Feature(place, "level", len(self.levels) + 1)
@@ -104,8 +134,8 @@ class LevelValues(Levels):
 
     values: list[float]
 
-    def apply(self, batch: Batch) -> Array:
-        return np.array(self.values)[super().apply(batch)]
+    def apply_one(self, cell: Any) -> float:
+        return self.values[int(super().apply_one(cell))]
 
     def feature(self, place: int) -> Feature:
         return Feature(place)
@@ -177,6 +207,11 @@ class Encoder:
         for start in range(0, batch.rows, 512):  # In strips, which stay in the cache.
             rows[start : start + 512] = columns[:, start : start + 512].T
         return rows
+
+    def encode_one(self, cells: Mapping[str, float | str], precision: str) -> Array:
+        """What `encode` makes of a batch of one row."""
+        row = [step.apply_one(cells[step.column]) for step in self.steps]
+        return np.array([row + [0] * len(self.targets) + [1]], precision)
 
     def to_json(self) -> Json:
         kinds = {kind: name for name, kind in STEPS.items()}

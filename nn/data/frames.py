@@ -1,6 +1,8 @@
 """Raw rows from Python: arrays, data frames and dicts. It imports no data frame library."""
 
+from array import array
 from collections.abc import Mapping, Sequence
+from math import inf, nan
 from typing import Any
 
 import numpy as np
@@ -10,9 +12,57 @@ from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded, Vocabulary, as_number, listed, spell
 from nn.data.table import Field
 
+_SCALARS = (str, float, int, type(None), np.generic)
+
+
+class Markers:
+    """What stands for a missing cell: texts, and those of them that are numbers, such as -999."""
+
+    def __init__(self, missing: Sequence[str], precision: str) -> None:
+        self.texts = {"", *map(spell, missing)}
+        codes = [code for text in self.texts if (code := as_number(text)) is not None]
+        self.codes = sorted(array(np.dtype(precision).char, codes))
+
+    def level(self, cell: Any) -> str:
+        text = spell(cell)
+        return "" if text in self.texts else text
+
+    def number(self, cell: Any, name: str) -> float:
+        if isinstance(cell, int | float):
+            return inf if abs(cell) > 1e308 else cell
+        text = self.level(cell)
+        value = as_number(text) if text else nan
+        if value is None:
+            raise InputError(f"The column {name!r} holds {text[:60]!r}, which is not a number.")
+        return value
+
+
+class RowReader:
+    """Reads one dict as `to_batch` would, without the cost of arrays."""
+
+    def __init__(self, fields: Sequence[Field], missing: Sequence[str], precision: str) -> None:
+        self._numbers = [field.name for field in fields if field.is_number]
+        self._categories = [field.name for field in fields if not field.is_number]
+        self._names = [field.name for field in fields]
+        self._markers, self._type = Markers(missing, precision), np.dtype(precision).char
+
+    def cells(self, row: Mapping[Any, Any]) -> dict[str, float | str] | None:
+        """None for what needs `to_batch`: columns, names spelt otherwise, too large a number."""
+        for name in self._names:
+            if name not in row or not isinstance(row[name], _SCALARS):
+                return None
+        markers = self._markers
+        numbers = array(self._type, [markers.number(row[name], name) for name in self._numbers])
+        cells: dict[str, float | str] = {n: markers.level(row[n]) for n in self._categories}
+        for name, number in zip(self._numbers, numbers, strict=True):
+            if abs(number) == inf:
+                return None
+            cells[name] = nan if number in markers.codes else number
+        return cells
+
 
 def to_batch(rows: Any, fields: Sequence[Field], missing: Sequence[str], precision: str) -> Batch:
-    markers = {"", *map(spell, missing)}
+    markers = Markers(missing, precision)
     columns: dict[str, Array | Coded] = {}
     count = 0
     for field, cells in zip(fields, _columns(rows, [field.name for field in fields]), strict=True):
@@ -28,6 +78,8 @@ def to_batch(rows: Any, fields: Sequence[Field], missing: Sequence[str], precisi
 
 
 def _columns(rows: Any, names: list[str]) -> list[Array]:
+    if isinstance(rows, Mapping) and not any(np.ndim(value) for value in rows.values()):
+        rows = [rows]
     if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
         keys = list(dict.fromkeys(key for row in rows for key in row))
         rows = {key: np.array([row.get(key) for row in rows], object) for key in keys}
@@ -48,13 +100,13 @@ def _columns(rows: Any, names: list[str]) -> list[Array]:
     return list(np.asarray(table).T)
 
 
-def _numbers(cells: Array, name: str, markers: set[str], precision: str) -> Array:
+def _numbers(cells: Array, name: str, markers: Markers, precision: str) -> Array:
     if cells.dtype.kind not in "biuf":
-        cells = np.array([_number(cell, name, markers) for cell in cells.tolist()], float)
+        cells = np.array([markers.number(cell, name) for cell in cells.tolist()], float)
     with np.errstate(over="ignore"):
         values = cells.astype(precision, copy=False)
-    if codes := [code for text in markers if (code := as_number(text)) is not None]:
-        values = np.where(np.isin(values, np.array(codes, precision)), np.nan, values)
+    if markers.codes:
+        values = np.where(np.isin(values, np.array(markers.codes, precision)), np.nan, values)
     if np.isinf(values).any():
         raise InputError(
             f"The column {name!r} holds too large a number, in row {np.isinf(values).argmax()}."
@@ -62,18 +114,7 @@ def _numbers(cells: Array, name: str, markers: set[str], precision: str) -> Arra
     return values
 
 
-def _number(cell: Any, name: str, markers: set[str]) -> float:
-    if isinstance(cell, int | float):
-        return cell
-    text = spell(cell)
-    value = float("nan") if text in markers else as_number(text)
-    if value is None:
-        raise InputError(f"The column {name!r} holds {text[:60]!r}, which is not a number.")
-    return value
-
-
-def _coded(cells: Array, markers: set[str]) -> Coded:
+def _coded(cells: Array, markers: Markers) -> Coded:
     places: dict[Any, int] = {}
     codes = [places.setdefault(cell, len(places)) for cell in cells.tolist()]
-    levels = ["" if text in markers else text for text in map(spell, places)]
-    return Coded(levels, np.array(codes, np.intp))
+    return Coded([markers.level(cell) for cell in places], np.array(codes, np.intp))

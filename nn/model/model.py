@@ -11,7 +11,7 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
 from nn.data.encoding import Encoder, Target
-from nn.data.frames import to_batch
+from nn.data.frames import RowReader, to_batch
 from nn.data.table import Field
 from nn.kernels import Kernel, Rows, make_kernel
 from nn.kernels.operations import Program
@@ -19,6 +19,7 @@ from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 
 _ROWS_AT_ONCE = 8192
+_FIRST_ROW = np.zeros(1, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,9 +54,18 @@ class Model:
         return compile_graph(self.graph, self.encoder)
 
     @property
+    def features(self) -> list[Field]:
+        return [one for one in self.fields if one.role == "feature"]
+
+    @property
+    def missing(self) -> Sequence[str]:
+        """What marked a missing cell in training, besides an empty field."""
+        return self.settings.get("input.missing") or ()
+
+    @property
     def feature_names(self) -> list[str]:
         """The raw columns that `predict` needs, in the order of an array's columns."""
-        return [one.name for one in self.fields if one.role == "feature"]
+        return [one.name for one in self.features]
 
     @property
     def classes(self) -> list[str]:
@@ -67,27 +77,21 @@ class Model:
         return self.weights.reshape(-1, self.program.weight_count)
 
     def predict(self, rows: Any) -> Array:
-        """A row of outputs for each row of a 2-D array, a data frame or a list of dicts.
+        """A row of outputs for each row of a 2-D array, a data frame or dicts, or for one dict.
 
         Two classes give the positive one's probability, more give one for each class, and
         regression gives the value in the label's own units.
         """
-        features = [one for one in self.fields if one.role == "feature"]
-        if isinstance(rows, Mapping) and not any(np.ndim(value) for value in rows.values()):
-            rows = [rows]
-        missing = self.settings.get("input.missing") or ()
-        return self.score(to_batch(rows, features, missing, self.precision))
+        if isinstance(rows, Mapping) and (cells := self._row_reader.cells(rows)):
+            return self._outputs(Rows(self.encoder.encode_one(cells, self.precision), _FIRST_ROW))
+        return self.score(to_batch(rows, self.features, self.missing, self.precision))
 
     def score(self, batch: Batch) -> Array:
-        kernel, prepared = self._engine
         table = self.encoder.encode(batch, self.precision)
         outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
         for start in range(0, batch.rows, _ROWS_AT_ONCE):
             index = np.arange(start, min(batch.rows, start + _ROWS_AT_ONCE))
-            outputs[index] = mean_outputs(self.program, kernel, prepared, Rows(table, index))
-        for target, part in self.by_target(outputs):
-            if (target.mean, target.std) != (0, 1):
-                part[:] = part * target.std + target.mean
+            outputs[index] = self._outputs(Rows(table, index))
         return outputs
 
     def by_target(self, outputs: Array) -> list[tuple[Target, Array]]:
@@ -97,6 +101,17 @@ class Model:
             parts.append((target, outputs[:, start : start + target.outputs]))
             start += target.outputs
         return parts
+
+    def _outputs(self, rows: Rows) -> Array:
+        outputs = mean_outputs(self.program, *self._engine, rows)
+        if any(target.mean or target.std != 1 for target in self.encoder.targets):
+            for target, part in self.by_target(outputs):
+                part[:] = part * target.std + target.mean
+        return outputs
+
+    @cached_property
+    def _row_reader(self) -> RowReader:
+        return RowReader(self.features, self.missing, self.precision)
 
     @cached_property
     def _engine(self) -> tuple[Kernel, list[Any]]:

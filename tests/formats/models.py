@@ -1,0 +1,123 @@
+"""Models with every step, operation and activation, and rows that are hard on them."""
+
+import numpy as np
+
+from nn.data.encoding import (
+    Absent,
+    BinValues,
+    Encoder,
+    Levels,
+    LevelValues,
+    Ramps,
+    Standard,
+    Target,
+)
+from nn.data.table import Field
+from nn.model.compiler import compile_graph
+from nn.model.graph import Graph
+from nn.model.model import Model
+from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset
+
+# Markup, quotes, line breaks, and the names that the exports would give their own fields.
+MARKUP, TEXT = '<a href="x">&amp;\'\n]]>', "größe, 价格\t%s {0}"
+LEVELS = ["</row><!--", "&lt;", "a\r\nb", "Red", "7", "true", "ß", "x  y", "AB", "ab"]
+EDGES = [-2.0, 0.0, float(np.float32(0.1)), 1.0, 3.5]
+STEPS = [
+    Standard("score", 0.5, 2.0, 1.5),
+    Absent("score"),
+    Standard(MARKUP, -1.0, 3.0),
+    Standard("constant", 4.0, 0.0, 6.0),
+    BinValues("nn_0", EDGES, [-1.0, 0.5, 2.0, -0.25, 1.0, -2.0, 0.75]),
+    BinValues("constant", [], [0.5, -0.5]),
+    LevelValues("prediction", LEVELS, np.linspace(-1, 1, len(LEVELS) + 1).tolist()),
+    Ramps("score", EDGES, 0.75),
+    Ramps(MARKUP, EDGES[:4], 1.25),
+    Levels(TEXT, ["", *LEVELS]),
+    Levels("rare", []),
+]
+NUMBERS, CATEGORIES = ["score", MARKUP, "constant", "nn_0"], ["prediction", TEXT, "rare"]
+BINARY = Target("<y>", "binary", ["<=50K", '"&>'])
+MULTICLASS = Target("kind", "multiclass", ["a", "<b>", "c d"])
+REGRESSION = Target("amount", "regression", [], 1e6, 250.0)
+
+
+def make_model(graph, targets, precision="float32", bags=1, steps=STEPS):
+    encoder = Encoder(steps, targets)
+    count = compile_graph(graph, encoder).weight_count
+    kinds = {step.column: not isinstance(step, Levels) for step in steps}
+    fields = [Field(name, "feature", is_number) for name, is_number in kinds.items()]
+    fields += [Field(target.column, "label", not target.classes) for target in targets]
+    weights = np.random.default_rng(0).normal(0, 0.4, bags * count)
+    settings = {"input.missing": ["?", "-999", "n/a"], "input.delimiter": ",", "input.header": True}
+    return Model(graph, encoder, weights, fields, [f.name for f in fields], precision, settings)
+
+
+def branching():
+    ways = ["add", "average", "product", "max", "subtract"]
+    return Graph(
+        [
+            Input("all"),
+            Input("some", ["score", TEXT]),
+            Embedding("vector", TEXT, 3),
+            Dense("deep", "all", 5, "tanh"),
+            Dense("wide", "some", 3, "sigmoid"),
+            Subset("middle", "deep", 1, 3),
+            Subset("raw", "some", 3, 5),
+            *(
+                ElementWise(way, ["middle", "vector", "raw"][: 3 - (way == "subtract")], way)
+                for way in ways
+            ),
+            ElementWise("twice", ["wide", "wide"]),
+            Merge("joined", [*ways, "twice", "some"]),
+            Output("output", "joined"),
+        ]
+    )
+
+
+def chain(*activations):
+    path = [Input("input")]
+    for name, *parameters in activations:
+        path.append(Dense(f"dense{len(path)}", path[-1].name, 12, name, 0.0, parameters))
+    return Graph([*path, Output("output", path[-1].name)])
+
+
+def heads(*targets):
+    return Graph.layered([6], outputs=[{"labels": [target.column]} for target in targets])
+
+
+_LAYERED, _OTHER = Graph.layered([8, 4]), Target("other", "regression", [], -3.0, 0.5)
+_SEVERAL = [("sigmoid",), ("leaky_relu",), ("swish",), ("sin",), ("ptanh",), ("linear",)]
+_SHIFU = chain(("log",), ("relu", 0.1, -0.2), ("leaky_relu", 0.3, 0.2))
+PORTABLE = {
+    "binary": make_model(_LAYERED, [BINARY]),
+    "linear": make_model(Graph.layered([]), [BINARY], "float64"),
+    "multiclass_bags": make_model(_LAYERED, [MULTICLASS], bags=3),
+    "one_against_all": make_model(Graph.layered([4], outputs=[{"loss": "logistic"}]), [MULTICLASS]),
+    "regression_bags": make_model(_LAYERED, [REGRESSION], bags=2),
+    "two_numbers": make_model(_LAYERED, [REGRESSION, _OTHER], "float64"),
+    "two_heads": make_model(heads(MULTICLASS, BINARY), [MULTICLASS, BINARY], bags=2),
+    "graph": make_model(branching(), [BINARY]),
+    "graph_float64": make_model(branching(), [MULTICLASS], "float64", bags=2),
+    "activations": make_model(chain(*_SEVERAL), [_OTHER]),
+    "activations_float64": make_model(
+        chain(*_SEVERAL, ("leaky_relu", 0, 0.3)), [_OTHER], "float64"
+    ),
+}
+MODELS = PORTABLE | {
+    "shifu_activations": make_model(_SHIFU, [BINARY], "float64"),
+    "mixed_labels": make_model(heads(BINARY, REGRESSION), [BINARY, REGRESSION]),
+}
+
+
+def hard_rows(count=200):
+    """Missing cells, markers, the edges themselves, outliers, and unseen or respelt categories."""
+    random = np.random.default_rng(1)
+    numbers = [None, np.nan, "", "?", -999, -999.0, 0.1, -20, 20, *EDGES]
+    numbers += random.normal(0, 2, 12).round(3).tolist()
+    texts = [None, "", "  ", "?", " N/A", "-999.0", "unseen", " Red ", "RED", "red", "7.0", "Ab"]
+    texts += ["True", "SS", "x y", *LEVELS]
+    return [
+        {name: numbers[random.integers(len(numbers))] for name in NUMBERS}
+        | {name: texts[random.integers(len(texts))] for name in CATEGORIES}
+        for _ in range(count)
+    ]

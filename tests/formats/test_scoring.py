@@ -1,0 +1,91 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from guagua_py.errors import InputError
+from nn.formats import model_file
+from nn.model import model as model_module
+from tests.formats.models import CATEGORIES, EDGES, LEVELS, MODELS, NUMBERS, hard_rows
+
+_FLOATS = st.floats(-30, 30) | st.sampled_from([*EDGES, 0.1, -999.0, np.nan])
+_NUMBERS = st.one_of(
+    _FLOATS,
+    _FLOATS.map(np.float32),
+    st.floats(-30, 30).map(" {} ".format),
+    st.integers(-30, 30).map(np.int64),
+    st.sampled_from([None, "", " ? ", "n/a", "-999", -999, True, 3]),
+)
+_CATEGORIES = st.one_of(
+    st.sampled_from([*LEVELS, None, np.nan, "?", " red ", "Ab", 7, 7.0, np.int8(7), True, -999]),
+    st.text(max_size=3),
+)
+ROWS = st.fixed_dictionaries(
+    dict.fromkeys(NUMBERS, _NUMBERS) | dict.fromkeys(CATEGORIES, _CATEGORIES)
+)
+
+
+@settings(max_examples=600)
+@given(st.sampled_from(list(MODELS)), ROWS)
+@example("binary", dict.fromkeys(NUMBERS + CATEGORIES))
+def test_one_row_scores_as_it_does_in_a_batch(name, row):
+    model = MODELS[name]
+    expected = model.predict([row, hard_rows(1)[0]])[:1]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(model_module, "to_batch")
+        found = model.predict(row | {"unused": object()})
+    unit = max(target.std for target in model.encoder.targets)
+    assert (found.shape, found.dtype) == (expected.shape, expected.dtype)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-5 * unit)
+
+
+def test_a_dict_may_hold_columns_or_spell_its_names_otherwise():
+    model, rows = MODELS["binary"], hard_rows(5)
+    expected = model.predict(rows)
+    columns = {name: np.array([row[name] for row in rows], object) for name in rows[0]}
+    np.testing.assert_array_equal(model.predict(columns), expected)
+    respelt = {f" {name.upper()}": cell for name, cell in rows[0].items()}
+    np.testing.assert_allclose(model.predict(respelt), expected[:1], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("ten", "'score' holds 'ten', which is not a number"),
+        (np.inf, "'score' holds too large a number"),
+        (1e39, "'score' holds too large a number"),
+        pytest.param(10**400, "'score' holds too large a number", id="long"),
+    ],
+)
+def test_a_bad_cell_is_refused_alike_alone_and_in_a_batch(cell, message):
+    row = hard_rows(1)[0] | {"score": cell}
+    for rows in (row, [row]):
+        with pytest.raises(InputError, match=message):
+            MODELS["binary"].predict(rows)
+
+
+def test_a_missing_column_is_named():
+    row = hard_rows(1)[0]
+    row["scor"] = row.pop("score")
+    with pytest.raises(InputError, match=r"needs the column 'score'.*Is it 'scor'"):
+        MODELS["binary"].predict(row)
+
+
+def test_loading_and_scoring_import_neither_kazoo_nor_the_table_reader(tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(model_file.to_bytes(MODELS["binary"]))
+    script = (
+        "import sys, nn\n"
+        "model = nn.load_model(sys.argv[1])\n"
+        "row = dict.fromkeys(model.feature_names, 1)\n"
+        "assert model.predict(row).shape == model.predict([row]).shape == (1, 1)\n"
+        "print(*sys.modules)"
+    )
+    command = [sys.executable, "-c", script, path]
+    loaded = set(subprocess.check_output(command, text=True, timeout=60).split())
+    heavy = {"kazoo", "polars", "pyarrow", "pandas", "hdfs", "zmq", "rich", "onnx", "sklearn"}
+    reader = {f"nn.data.{name}" for name in ("cells", "delimited", "parquet", "source", "survey")}
+    assert "nn.model.model" in loaded and not loaded & (heavy | reader | {"nn.training"})
