@@ -1,21 +1,42 @@
 """The commands that convert models to and from other tools' formats."""
 
+import importlib
 import sys
 from argparse import Namespace
 
+from guagua_py.config import Settings, read_entries
+from guagua_py.keys import FRAMEWORK_KEYS
+from guagua_py.storage import Storage
 from nn.cli.models import load
-from nn.evaluation import scoring
 from nn.evaluation.parity import require_parity
-from nn.formats import encog
+from nn.formats import model_bytes
+from nn.formats.shifu import read_model_set
+
+_FORMATS = {"eg": "encog", "onnx": "onnx", "pmml": "pmml"}
 
 
 def export(arguments: Namespace) -> None:
+    writer = importlib.import_module(f"nn.formats.{_FORMATS[arguments.format]}")
     settings, storage, model = load(arguments)
-    content = encog.to_bytes(model)
+    content = writer.to_bytes(model)
     if arguments.verify:
-        table = scoring.ScoredTable(model, arguments.verify, settings, False)
-        rows, largest = require_parity(table, encog.scorer(content, model))
+        score = writer.scorer(content, model)
+        rows, largest = require_parity(model, score, arguments.verify, settings)
         print(f"Verified on {rows} rows: the largest difference is {largest:.1e}.", file=sys.stderr)
     storage.require_writable(arguments.output)
     storage.replace(arguments.output, content)
     print(f"Exported: {arguments.output}")
+
+
+def import_shifu(arguments: Namespace) -> None:
+    storage = Storage(Settings(FRAMEWORK_KEYS, read_entries(None, arguments.flags)))
+    model, properties, notes = read_model_set(storage, arguments.folder)
+    files = [("Model", arguments.output, model_bytes(model, arguments.output))]
+    files += [("Configuration", arguments.conf, properties.encode())] if arguments.conf else []
+    for _, path, _ in files:
+        storage.require_writable(path)
+    for kind, path, content in files:
+        storage.replace(path, content)
+        print(f"{kind}: {path}")
+    if notes:
+        print("Not carried over:", *notes, sep="\n- ")

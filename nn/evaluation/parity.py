@@ -3,21 +3,37 @@
 from collections.abc import Callable
 
 import numpy as np
+import polars as pl
 
-from guagua_py.errors import GuaguaError
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError, InputError
 from guagua_py.wire import Array
-from nn.data.columns import Batch
+from nn.data.columns import Batch, Coded
 from nn.evaluation.scoring import ScoredTable
+from nn.model.model import Model
 
 TOLERANCE = 1e-5
 
 
-def require_parity(table: ScoredTable, score: Callable[[Batch], Array]) -> tuple[int, float]:
-    """The rows compared and their largest difference. Regression is in units of its deviation."""
-    model, rows, largest = table.model, 0, 0.0
-    units = np.concatenate([np.full(t.outputs, t.std) for t in model.encoder.targets])
-    for batch in table.batches():
-        differences = (abs(score(batch) - model.score(batch)) / units).max(axis=1)
+def require_parity(
+    model: Model, score: Callable[[Batch], Array], path: str, settings: Settings
+) -> tuple[int, float]:
+    """The rows compared and their largest difference.
+
+    A number's unit is its label's deviation, or its distance from the mean where that is more.
+    """
+    categories = [field.name for field in model.features if not field.is_number]
+    scales = [(t.mean, t.std) for t in model.encoder.targets for _ in range(t.outputs)]
+    means, deviations = np.transpose(scales)
+    rows, largest = 0, 0.0
+    for batch in ScoredTable(model, path, settings, False, categories).batches():
+        if not batch.rows:
+            continue
+        # The export gets categories as the file spells them, as it will in production.
+        raw = batch.columns | {name: _as_spelt(batch.kept[name]) for name in categories}
+        expected = model.score(batch)
+        units = np.maximum(deviations, abs(expected - means))
+        differences = (abs(score(Batch(batch.rows, raw)) - expected) / units).max(axis=1)
         if not differences.max() <= TOLERANCE:
             row = int(np.argmin(differences <= TOLERANCE))
             raise GuaguaError(
@@ -25,4 +41,11 @@ def require_parity(table: ScoredTable, score: Callable[[Batch], Array]) -> tuple
                 f"{rows + row + 1}, over the tolerance of {TOLERANCE:g}. Nothing was written."
             )
         rows, largest = rows + batch.rows, max(largest, float(differences.max()))
+    if not rows:
+        raise InputError(f"{path}: the input holds no good data rows.")
     return rows, largest
+
+
+def _as_spelt(cells: pl.Series) -> Coded:
+    cells = cells.fill_nan(None) if cells.dtype.is_float() else cells
+    return Coded(cells.cast(pl.String).fill_null("").to_list(), np.arange(len(cells)))

@@ -61,28 +61,30 @@ def from_bytes(data: bytes) -> Model:
             f"its {len(sizes)} layers, {len(activations)} activations and {len(weights)} weights "
             "do not fit together. Is it cut short?"
         )
-    matrices, start = [], 0
+    matrices: list[Array] = []
+    start = 0
+    functions = [_activation(line) for line in activations[:-1]]
     for size, inputs, count, end in zip(
         sizes, sizes[1:], counts[1:], np.cumsum(counts)[1:], strict=False
     ):
         matrix = weights[start : start + size * count].reshape(size, count)
         # The bias neuron's value stands in `output`, and a layer may have none.
         biases = matrix[:, -1] * neurons[end - 1] if count > inputs else np.zeros(size)
-        matrices.append(np.column_stack([matrix[:, :inputs], biases]).ravel())
+        # From Encog 3.1 on, SIN is sin(2z).
+        is_doubled = functions[len(matrices)][0] == "sin" and values["release"][:3] != "3.0"
+        matrices.append(np.column_stack([matrix[:, :inputs], biases]).ravel() * (1 + is_doubled))
         start += size * count
-    return plain_model(
-        sizes[::-1], [_activation(line) for line in activations[-2::-1]], np.concatenate(matrices)
-    )
+    return plain_model(sizes[::-1], functions[::-1], np.concatenate(matrices))
 
 
 def _parse(text: str) -> tuple[dict[str, str], list[str]]:
     header, *lines = (x for line in text.splitlines() if (x := line.strip()) and x[:2] != "//")
-    _, kind, _, _, version, *_ = header.split(",")
+    _, kind, _, release, version, *_ = header.split(",")
     if kind not in ("BasicNetwork", "BasicFloatNetwork") or int(version) > 1:
         raise FormatError(
             f"it is an Encog {kind} of file version {version}, not a BasicNetwork of 1."
         )
-    parts: dict[str, list[str]] = {}
+    parts = {"release": [release]}
     activations, section, key = [], "", ""
     for line in lines:
         if line.startswith("["):

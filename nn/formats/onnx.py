@@ -1,0 +1,248 @@
+"""ONNX: one graph from the raw columns to the scores, computed in the model's precision."""
+
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array
+from nn.data.columns import Batch, Coded
+from nn.data.encoding import Absent, BinValues, Levels, Ramps, Standard, Step, Target
+from nn.data.frames import Markers
+from nn.formats.portable import lookup_table, output_name, private_prefix
+from nn.kernels.functions import LEAK
+from nn.kernels.operations import Affine, Combine, Embed, Feature, Join, Operation, Read, Slice
+from nn.model.model import Model
+
+try:
+    import onnxruntime
+    from onnx import TensorProto, helper, numpy_helper
+except ImportError as error:
+    raise InputError(f'ONNX needs {error.name}. Install it: pip install ".[onnx]"') from error
+
+# StringSplit came with opset 20, and LabelEncoder's tensors with 4 of ai.onnx.ml.
+_OPSETS = {"": 20, "ai.onnx.ml": 4}
+_IR_VERSION = 9
+_PLAIN_ACTIVATIONS = {"linear": "Identity", "tanh": "Tanh", "sin": "Sin", "softmax": "Softmax"}
+_COMBINATIONS = {"add": "Add", "average": "Add", "product": "Mul", "max": "Max", "subtract": "Sub"}
+
+
+def to_bytes(model: Model) -> bytes:
+    graph = _Graph(model)
+    inputs = [
+        _declare(field.name, graph.type if field.is_number else TensorProto.STRING)
+        for field in model.features
+    ]
+    outputs = graph.results(graph.network())
+    exported = helper.make_model(
+        helper.make_graph(graph.nodes, "guagua-nn", inputs, outputs, graph.constants),
+        producer_name="guagua-py",
+        ir_version=_IR_VERSION,
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
+    )
+    return exported.SerializeToString()
+
+
+def scorer(content: bytes, original: Model) -> Callable[[Batch], Array]:
+    """Scores the original's raw columns with the file, in onnxruntime."""
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    names = [
+        output_name(original, "score" if target.classes else "prediction", target)
+        for target in original.encoder.targets
+    ]
+
+    def score(batch: Batch) -> Array:
+        feed = {
+            name: column if isinstance(column, np.ndarray) else _texts(column)
+            for name, column in batch.columns.items()
+        }
+        return np.column_stack(session.run(names, feed))
+
+    return score
+
+
+def _texts(column: Coded) -> Array:
+    return column.translate(column.levels, object)
+
+
+def _declare(name: str, kind: int, *width: int) -> Any:
+    return helper.make_tensor_value_info(name, kind, ["rows", *width])
+
+
+def _whole(*numbers: int) -> Array:
+    return np.array(numbers, np.int64)
+
+
+class _Graph:
+    """Collects nodes. A `str` names a tensor, which has a row for each input row."""
+
+    def __init__(self, model: Model) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        self.type = helper.np_dtype_to_tensor_dtype(np.dtype(model.precision))
+        self._model, self._prefix = model, private_prefix(model)
+        self._markers = Markers(model.missing, model.precision)
+
+    def node(self, kind: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
+        """Inputs other than names become constants: in the model's precision, unless arrays."""
+        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
+        name = name or f"{self._prefix}{len(self.nodes)}"
+        outputs = [name, f"{name}_counts"] if kind == "StringSplit" else [name]
+        self.nodes.append(helper.make_node(kind, names, outputs, **attributes))
+        return name
+
+    def _constant(self, value: Any) -> str:
+        if not isinstance(value, np.ndarray):
+            value = np.array(value, self._model.precision)
+        name = f"{self._prefix}constant{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(value, name))
+        return name
+
+    def network(self) -> list[str]:
+        """Each head's outputs, as the mean of the bags'."""
+        program = self._model.program
+        columns = [self._step(step) for step in self._model.encoder.steps]
+        shared = {
+            place: self.node("Concat", *(self._expand(f, columns) for f in op.features), axis=1)
+            for place, op in enumerate(program.operations)
+            if isinstance(op, Read)
+        }
+        bags = []
+        for weights in self._model.bags.astype(self._model.precision):
+            values: list[str] = []
+            for op, matrix in zip(program.operations, program.matrices(weights), strict=True):
+                sources = [values[at] for at in op.sources] or columns
+                values.append(shared.get(len(values)) or self._operation(op, sources, matrix))
+            bags.append([values[head.place] for head in program.heads])
+        return [self._combine("average", heads) for heads in zip(*bags, strict=True)]
+
+    def results(self, heads: list[str]) -> list[Any]:
+        outputs = self.node("Cast", self.node("Concat", *heads, axis=1), to=TensorProto.DOUBLE)
+        places = np.arange(sum(target.outputs for target in self._model.encoder.targets))
+        return [
+            declared
+            for target, (own,) in self._model.by_target(places[None])
+            for declared in self._result(target, outputs, own)
+        ]
+
+    def _result(self, target: Target, outputs: str, places: Array) -> list[Any]:
+        prediction, score = (output_name(self._model, k, target) for k in ("prediction", "score"))
+        index = places if target.outputs > 1 else places.reshape(())
+        values = self.node("Gather", outputs, index, axis=1, name=score if target.classes else "")
+        if not target.classes:
+            scaled = self.node("Mul", values, np.array(target.std, float))
+            self.node("Add", scaled, np.array(target.mean, float), name=prediction)
+            return [_declare(prediction, TensorProto.DOUBLE)]
+        if target.outputs > 1:
+            best = self.node("ArgMax", values, axis=1, keepdims=0)
+        else:
+            best = self._index(self.node("Greater", values, np.array(0.5)))
+        self.node("Gather", np.array(target.classes, object), best, name=prediction)
+        return [
+            _declare(prediction, TensorProto.STRING),
+            _declare(score, TensorProto.DOUBLE, *index.shape),
+        ]
+
+    def _step(self, step: Step) -> str:
+        """Its column of the encoded rows, as a matrix."""
+        node = self.node
+        if isinstance(step, Levels):
+            return self._lookup(step)
+        x = node("Unsqueeze", step.column, _whole(1))
+        missing = node("IsNaN", x)
+        for code in self._markers.codes:
+            missing = node("Or", missing, node("Equal", x, code))
+        match step:
+            case Absent():
+                return self._number(missing)
+            case Standard(mean=mean, std=std, clip=clip):
+                value = node("Mul", node("Sub", x, mean), 1 / std if std else 0)
+                value = node("Clip", value, -clip, clip) if clip else value
+            case Ramps(edges=edges):
+                shares = node("Div", node("Sub", x, edges[:-1]), np.diff(edges).tolist())
+                value = node("ReduceSum", node("Clip", shares, 0, 1), _whole(1))
+            case BinValues(edges=edges, values=values):
+                passed = self._number(node("GreaterOrEqual", x, [-np.inf, *edges]))
+                bins = self._index(node("ReduceSum", passed, _whole(1)))
+                value = node("Gather", [0, *values], bins)
+            case _:
+                raise InputError(f"ONNX cannot hold the encoding of column {step.column!r}.")
+        return node("Where", missing, step.apply_one(np.nan), value)
+
+    def _lookup(self, step: Levels) -> str:
+        table, other = lookup_table(step, self._markers)
+        # Splitting nowhere trims the spaces. One more row keeps the shape if all are blank.
+        texts = self.node("Concat", step.column, np.array(["."], object), axis=0)
+        trimmed = self.node("StringSplit", texts, maxsplit=0)
+        places = self.node(
+            "LabelEncoder",
+            self.node("Slice", trimmed, _whole(0), _whole(-1)),
+            domain="ai.onnx.ml",
+            keys_strings=list(table),
+            values_int64s=list(range(len(table))),
+            default_int64=len(table),
+        )
+        return self.node("Gather", [*table.values(), other], places)
+
+    def _expand(self, feature: Feature, columns: list[str]) -> str:
+        position, steps = columns[feature.column], list(range(feature.size))
+        if feature.kind == "value":
+            return position
+        if feature.kind == "level":
+            inputs = self._number(self.node("Equal", position, steps))
+        else:
+            shares = self.node("Clip", self.node("Sub", position, steps), 0, 1)
+            inputs = self.node("Sub", shares, [step < feature.size // 2 for step in steps])
+        return inputs if feature.gain == 1 else self.node("Mul", inputs, feature.gain)
+
+    def _operation(self, op: Operation, sources: list[str], matrix: Array) -> str:
+        match op:
+            case Affine():
+                sums = self.node("Gemm", sources[0], matrix[:, :-1], matrix[:, -1], transB=1)
+                return self._activate(op, sums)
+            case Embed():
+                return self.node("GatherND", matrix, self._index(sources[op.column]))
+            case Join():
+                return self.node("Concat", *sources, axis=1)
+            case Slice(first=first, width=width):
+                return self.node("Slice", sources[0], *map(_whole, (first, first + width, 1)))
+            case Combine():
+                return self._combine(op.how, sources)
+        raise InputError(f"ONNX cannot hold the operation {type(op).__name__}.")
+
+    def _combine(self, how: str, sources: Sequence[str]) -> str:
+        result = reduce(lambda a, b: self.node(_COMBINATIONS[how], a, b), sources)
+        is_mean = how == "average" and len(sources) > 1
+        return self.node("Div", result, len(sources)) if is_mean else result
+
+    def _activate(self, layer: Affine, z: str) -> str:
+        node, given = self.node, layer.parameters
+        match layer.activation:
+            case name if name in _PLAIN_ACTIVATIONS:
+                return node(_PLAIN_ACTIVATIONS[name], z)
+            case "sigmoid":
+                # The runtime's own Sigmoid is only good to 1e-7, which would tie the rarest scores.
+                return node("Reciprocal", node("Add", node("Exp", node("Neg", z)), 1))
+            case "relu" if not any(given):
+                return node("Relu", z)
+            case "relu":
+                knee, floor = (*given, 0)[:2]
+                return node("Where", node("Greater", z, knee), z, floor)
+            case "leaky_relu":
+                knee, leak = given + (0, LEAK)[len(given) :]
+                return node("Where", node("Greater", z, knee), z, node("Mul", z, leak))
+            case "swish":
+                return node("Mul", z, node("Sigmoid", z))
+            case "log":
+                return node("Mul", node("Sign", z), node("Log", node("Add", node("Abs", z), 1)))
+            case "ptanh":
+                return node("Mul", node("Tanh", z), node("Where", node("Greater", z, 0), 1, 0.25))
+        raise InputError(f"ONNX cannot hold the activation {layer.activation}.")
+
+    def _number(self, tensor: str) -> str:
+        return self.node("Cast", tensor, to=self.type)
+
+    def _index(self, tensor: str) -> str:
+        return self.node("Cast", tensor, to=TensorProto.INT64)

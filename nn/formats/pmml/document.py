@@ -1,0 +1,127 @@
+"""Puts a model's fields, transformations, neurons and outputs together."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from guagua_py.errors import InputError
+from nn.data.columns import as_number
+from nn.data.encoding import Target
+from nn.data.frames import Markers
+from nn.data.table import Field
+from nn.formats.pmml.elements import element, serialize
+from nn.formats.pmml.neurons import Neurons, Sum, Units
+from nn.formats.pmml.transforms import derived, step_fields
+from nn.formats.portable import output_name, private_prefix
+from nn.model.model import Model
+
+MAX_WEIGHTS = 2_000_000
+
+
+def to_bytes(model: Model) -> bytes:
+    steps, targets = model.encoder.steps, model.encoder.targets
+    if len({bool(target.classes) for target in targets}) > 1:
+        raise InputError("PMML cannot hold labels of both classes and numbers. ONNX can.")
+    if model.weights.size > MAX_WEIGHTS:
+        raise InputError(
+            f"PMML cannot hold {model.weights.size} weights; the limit is {MAX_WEIGHTS}. ONNX can."
+        )
+    markers, prefix = Markers(model.missing, model.precision), private_prefix(model)
+    names = [f"{prefix}{place}" for place in range(len(steps))]
+    neurons = Neurons(names)
+    ends = list(_ends(model, neurons.network(model.program, model.bags)))
+    units = neurons.layer("identity", [total for total, _ in ends])
+    fields = [_feature_field(field, markers, model.precision) for field in model.features]
+    network = element(
+        "NeuralNetwork",
+        element(
+            "MiningSchema",
+            *(element("MiningField", name=name) for name in model.feature_names),
+            *(element("MiningField", name=t.column, usageType="target") for t in targets),
+        ),
+        element("Output", *(field for t in targets for field in _output_fields(model, t))),
+        element(
+            "LocalTransformations",
+            *(f for s, n in zip(steps, names, strict=True) for f in step_fields(s, n, markers)),
+        ),
+        element("NeuralInputs", *neurons.inputs),
+        *neurons.layers,
+        element(
+            "NeuralOutputs",
+            *(
+                element("NeuralOutput", derived(meaning), outputNeuron=unit.id)
+                for unit, (_, meaning) in zip(units, ends, strict=True)
+            ),
+        ),
+        functionName="classification" if targets[0].classes else "regression",
+        activationFunction="identity",
+    )
+    return serialize(
+        element(
+            "PMML",
+            element("Header", element("Application", name="guagua-py")),
+            element("DataDictionary", *fields, *map(_target_field, targets)),
+            network,
+            xmlns="http://www.dmg.org/PMML-4_4",
+            version="4.4",
+        )
+    )
+
+
+def _ends(model: Model, outputs: Units) -> Iterator[tuple[Sum, Element]]:
+    """The neurons of a last layer, one for each number or class, and what each means."""
+    units = iter(outputs)
+    for target in model.encoder.targets:
+        own = [next(units) for _ in range(target.outputs)]
+        if not target.classes:
+            yield (target.mean, [(own[0], target.std)]), element("FieldRef", field=target.column)
+            continue
+        sums: list[Sum] = [(1, [(own[0], -1)])] if target.outputs == 1 else []
+        sums += ((0, [(unit, 1)]) for unit in own)
+        for total, name in zip(sums, target.classes, strict=True):
+            yield total, element("NormDiscrete", field=target.column, value=name)
+
+
+def _feature_field(field: Field, markers: Markers, precision: str) -> Element:
+    if not field.is_number:
+        return element("DataField", name=field.name, optype="categorical", dataType="string")
+    # An engine compares text before it parses it, and numbers after.
+    texts = {"NaN", *markers.texts, *(str(float(t)) for t in markers.texts if as_number(t))}
+    return element(
+        "DataField",
+        *(element("Value", value=text, property="missing") for text in sorted(texts)),
+        name=field.name,
+        optype="continuous",
+        dataType="float" if precision == "float32" else "double",
+    )
+
+
+def _type_of(target: Target) -> dict[str, str]:
+    if target.classes:
+        return {"optype": "categorical", "dataType": "string"}
+    return {"optype": "continuous", "dataType": "double"}
+
+
+def _target_field(target: Target) -> Element:
+    classes = (element("Value", value=name) for name in target.classes)
+    return element("DataField", *classes, name=target.column, **_type_of(target))
+
+
+def _output_fields(model: Model, target: Target) -> Iterator[Element]:
+    name = output_name(model, "prediction", target)
+    yield element(
+        "OutputField",
+        name=name,
+        **_type_of(target),
+        feature="predictedValue",
+        targetField=target.column,
+    )
+    for label in target.classes[-target.outputs :]:
+        yield element(
+            "OutputField",
+            name=output_name(model, "score", target, label if target.outputs > 1 else ""),
+            optype="continuous",
+            dataType="double",
+            feature="probability",
+            targetField=target.column,
+            value=label,
+        )

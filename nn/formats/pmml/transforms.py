@@ -1,0 +1,109 @@
+"""The preprocessing as PMML's expressions."""
+
+from collections.abc import Iterable
+from xml.etree.ElementTree import Element
+
+import numpy as np
+
+from guagua_py.errors import InputError
+from nn.data.encoding import Absent, BinValues, Levels, Ramps, Standard, Step
+from nn.data.frames import Markers
+from nn.formats.pmml.elements import element
+from nn.formats.portable import lookup_table
+from nn.kernels.operations import Feature
+
+
+def derived(expression: Element, kind: str = "double", **name: str) -> Element:
+    optype = "continuous" if kind == "double" else "categorical"
+    return element("DerivedField", expression, **name, optype=optype, dataType=kind)
+
+
+def step_fields(step: Step, name: str, markers: Markers) -> list[Element]:
+    """The last is called `name`, and is the step's column of the encoded row."""
+    if not isinstance(step, Levels):
+        return [derived(_of_number(step), name=name)]
+    kind = "integer" if step.feature(0).kind == "level" else "double"
+    table, other = lookup_table(step, markers)
+    missing = table.pop("")
+    rows = (
+        element("row", element("input", text=text), element("output", text=value))
+        for text, value in table.items()
+    )
+    lookup = element(
+        "MapValues",
+        element("FieldColumnPair", field=f"{name}_text", column="input"),
+        *([element("InlineTable", *rows)] if table else []),
+        outputColumn="output",
+        dataType=kind,
+        mapMissingTo=missing,
+        defaultValue=other,
+    )
+    # An `if` without a third argument gives a missing value.
+    is_filled = _apply("notEqual", _trimmed(step), element("Constant", text="", dataType="string"))
+    is_given = _apply("isNotMissing", element("FieldRef", field=step.column))
+    text = _apply("if", is_given, _apply("if", is_filled, _trimmed(step)))
+    return [derived(text, "string", name=f"{name}_text"), derived(lookup, kind, name=name)]
+
+
+def feature_inputs(feature: Feature, name: str) -> list[Element]:
+    """What the encoded column `name` stands for, before the gain."""
+    if feature.kind == "value":
+        return [element("FieldRef", field=name)]
+    if feature.kind == "level":
+        return [element("NormDiscrete", field=name, value=level) for level in range(feature.size)]
+    lows = [-(step < feature.size // 2) for step in range(feature.size)]
+    return [_line(name, [(step, low), (step + 1, low + 1)]) for step, low in enumerate(lows)]
+
+
+def _of_number(step: Step) -> Element:
+    column, missing = step.column, step.apply_one(np.nan)
+    match step:
+        case Absent():
+            is_missing = _apply("isMissing", element("FieldRef", field=column))
+            return _apply("if", is_missing, _constant(1), _constant(0))
+        case Standard(std=0):
+            return _constant(0)
+        case Standard(mean=mean, std=std, clip=clip):
+            points = [(mean + z * std, z) for z in (-(clip or 1), clip or 1)]
+            return _line(column, points, "asExtremeValues" if clip else "asIs", mapMissingTo=0)
+        case Ramps(edges=edges):
+            return _line(column, [(x, y) for y, x in enumerate(edges)], mapMissingTo=missing)
+        case BinValues(edges=edges, values=values):
+            bins = (
+                element(
+                    "DiscretizeBin",
+                    element("Interval", closure="closedOpen" if low else "openOpen", **low, **high),
+                    binValue=value,
+                )
+                for low, high, value in zip(
+                    [{}, *({"leftMargin": edge} for edge in edges)],
+                    [{"rightMargin": edge} for edge in edges],
+                    values,
+                    strict=False,
+                )
+            )
+            rest = {"mapMissingTo": missing, "defaultValue": values[-2], "dataType": "double"}
+            return element("Discretize", *bins, field=column, **rest)
+    raise InputError(f"PMML cannot hold the encoding of column {column!r}.")
+
+
+def _line(
+    field: str,
+    points: Iterable[tuple[float, float]],
+    outliers: str = "asExtremeValues",
+    **attributes: float,
+) -> Element:
+    norms = (element("LinearNorm", orig=x, norm=y) for x, y in points)
+    return element("NormContinuous", *norms, field=field, outliers=outliers, **attributes)
+
+
+def _apply(function: str, *arguments: Element) -> Element:
+    return element("Apply", *arguments, function=function)
+
+
+def _trimmed(step: Step) -> Element:
+    return _apply("trimBlanks", element("FieldRef", field=step.column))
+
+
+def _constant(value: float) -> Element:
+    return element("Constant", text=value, dataType="double")

@@ -1,0 +1,43 @@
+"""What the ONNX and PMML exports share: their names, and the spellings of a category."""
+
+from collections.abc import Collection
+
+from nn.data.encoding import Levels, Target
+from nn.data.frames import Markers
+from nn.model.model import Model
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """Both formats have one namespace, in which the user's columns come first."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def output_name(model: Model, kind: str, target: Target, label: str = "") -> str:
+    """As the `predict` command names its columns."""
+    parts = [kind, target.column if len(model.encoder.targets) > 1 else "", label]
+    return free_name("_".join(filter(None, parts)), {field.name for field in model.fields})
+
+
+def private_prefix(model: Model) -> str:
+    """No column's name starts with it, nor any output's."""
+    prefix = "nn_"
+    while any(field.name.startswith(prefix) for field in model.fields):
+        prefix += "_"
+    return prefix
+
+
+def lookup_table(step: Levels, markers: Markers) -> tuple[dict[str, float], float]:
+    """The step's value for each trimmed text, and for all others.
+
+    Neither format folds letter case as Python does, so the usual spellings are listed.
+    """
+    texts = {
+        spelling
+        for text in (*step.levels, *markers.texts)
+        for spelling in (text, text.lower(), text.upper(), text.title(), text.capitalize())
+    }
+    texts |= {f"{text}.0" for text in texts if text.removeprefix("-").isdecimal()}
+    other = step.apply_one(" ")  # Levels are trimmed, so this is none of them.
+    return {text: step.apply_one(markers.level(text)) for text in sorted(texts)}, other
