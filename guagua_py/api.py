@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
 
 from guagua_py.config import Key, Settings
+from guagua_py.stopwatch import Stopwatch
 from guagua_py.wire import Arrays, Json
 
 
@@ -35,10 +36,15 @@ class Step(Generic[R]):
     constants: Json = field(default_factory=dict)
     """Published once, after iteration 1, and handed to every later call."""
     figures: Json = field(default_factory=dict)
-    """Goes to the listeners."""
+    """Goes to the listeners. `iterations`, if there, is the most that the job will run."""
 
 
-class Master(ABC, Generic[R]):
+class Computable:
+    stopwatch = Stopwatch()
+    """With `guagua.statistics.enable`, the role replaces it with one that is switched on."""
+
+
+class Master(Computable, ABC, Generic[R]):
     """Merges. It keeps nothing between calls that it could not rebuild from a `Step`."""
 
     @abstractmethod
@@ -50,7 +56,7 @@ class Master(ABC, Generic[R]):
         """The content of the job's output file."""
 
 
-class Worker(ABC, Generic[R]):
+class Worker(Computable, ABC, Generic[R]):
     """Computes. It may cache its data, but its result depends on the arguments alone."""
 
     @abstractmethod
@@ -72,6 +78,10 @@ class Application(ABC, Generic[R]):
 
     keys: ClassVar[Sequence[Key]] = ()
     result_type: type[R]
+    combines = False
+    """Whether `combine` is there."""
+    is_asynchronous = False
+    """If so, each iteration after the first takes whichever results have arrived."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -84,6 +94,10 @@ class Application(ABC, Generic[R]):
     def plan(self) -> Plan:
         """Checks the input and divides the work."""
         return Plan()
+
+    def combine(self, first: R, second: R) -> R:
+        """Two workers' results as one, after iteration 1. Order and grouping must not show."""
+        raise NotImplementedError
 
     @abstractmethod
     def master(self, plan: Plan) -> Master[R]: ...

@@ -3,7 +3,7 @@
 import os
 
 from guagua_py.config import Key
-from guagua_py.values import DURATION, FLAG, SHARE, TEXT, Kind, choice, integer, matching
+from guagua_py.values import DURATION, FLAG, SHARE, TEXT, TEXTS, Kind, choice, integer, matching
 from guagua_py.wire import SERIALIZERS
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
@@ -28,12 +28,13 @@ def _operational(name: str, kind: Kind, default: object, help: str) -> Key:
 JOB_KEYS = (
     _operational("app.id", APP_ID, None,
         "The job's znode under `/_guagua`. Generated if unset. A rerun with the same id resumes."),
-    _operational("launcher", choice("local", "threads"), "local",
-        "Whether the roles run as processes or as threads of the submitter."),
+    _operational("launcher", choice("local", "threads", "spark"), "local",
+        "Whether the roles run as processes, as threads of the submitter, or as Spark tasks."),
     Key("worker.number", integer(1, 10_000), CORES, "How many workers; by default the cores."),
     _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
     Key("iteration.count", integer(1), None,
         "N iterations make N - 1 updates. If unset, the application chooses from the data."),
+    _operational("statistics.enable", FLAG, False, "Measure where each role's time goes."),
     Key("worker.halt.enable", FLAG, False, "Halt when every worker's result says so."),
     Key("master.io.serializer", _SERIALIZER, "plain",
         "How the master's results are stored. Java's class names work too."),
@@ -86,6 +87,8 @@ TRANSPORT_KEYS = (
         "How results travel. `auto` leaves the znodes for a direct connection when one result is "
         "over `direct.threshold`, or when the job would write over 256 times that to ZooKeeper."),
     _operational("direct.threshold", integer(0, 2**60), 4 << 20, "In bytes. See `transport`."),
+    _operational("direct.fanout", integer(2), 8,
+        "The most workers that report to one role. Further workers add up their results in a tree."),
     _operational("direct.host", TEXT, None,
         "The address that a role listens on. If unset, the one from which it reaches ZooKeeper."),
     _operational("direct.commit.interval", DURATION, 1000,
@@ -99,6 +102,19 @@ HDFS_KEYS = (
         "comma-separated. If unset, it comes from `HADOOP_CONF_DIR`."),
     _operational("hdfs.user", TEXT, None,
         "The HDFS user. If unset, `HADOOP_USER_NAME` or your login name."),
+    _operational("hdfs.tls.ca", TEXT, None,
+        "The PEM file of the authority behind HDFS's certificates, if not a public one."),
+)
+
+SPARK_KEYS = (
+    _operational("environment.archive", TEXT, None,
+        "What `guagua-nn pack` wrote, on disk or in HDFS, for Spark's nodes to run. "
+        "If unset, they need this Python at the same path."),
+    _operational("environment.packages", TEXTS, [],
+        "Further installed projects for `guagua-nn pack` to take along, such as plug-ins."),
+    _operational("slots.timeout", DURATION, None,
+        "How long Spark may take to start one more role while some still lack a slot. "
+        "If unset, 20 s, and on YARN `recovery.timeout`."),
 )
 
 JAVA_KEYS = tuple(
@@ -121,5 +137,6 @@ FRAMEWORK_KEYS = (
     *ZOOKEEPER_KEYS,
     *TRANSPORT_KEYS,
     *HDFS_KEYS,
+    *SPARK_KEYS,
     *JAVA_KEYS,
 )

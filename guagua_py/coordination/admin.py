@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 
 from guagua_py.coordination.effects import Commit, Procedure, Read, persist
 from guagua_py.coordination.job import Charter, decode_json
@@ -11,7 +12,7 @@ from guagua_py.coordination.snapshots import latest_iteration
 from guagua_py.coordination.store import Children, ConflictError, Create, Get
 from guagua_py.coordination.znodes import ROOT, Znodes, numbered, read_payloads
 from guagua_py.errors import InputError
-from guagua_py.wire import Json
+from guagua_py.wire import Json, parsing, unpack
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,12 @@ class JobView:
     """The workers that have reported the iteration after `iteration`."""
     known: list[int]
     """The workers that have a node in this iteration or the next."""
+
+    @cached_property
+    def figures(self) -> Json:
+        """What the listeners were told of this iteration."""
+        with parsing(f"The state of iteration {self.iteration} is damaged"):
+            return unpack(self.state)[0] if self.state else {}
 
 
 def list_jobs() -> Procedure[list[str]]:

@@ -1,19 +1,21 @@
 """One job as its roles see it, and the records that it keeps in ZooKeeper and in checkpoints."""
 
 import json
-from dataclasses import dataclass
+import secrets
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from guagua_py.api import Application, Plan, Result
-from guagua_py.coordination.znodes import Znodes
+from guagua_py.coordination.znodes import PUSHES, Slot, Znodes
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage, hidden_sibling
-from guagua_py.wire import SERIALIZERS, Json, pack, parsing, require_version, unpack
+from guagua_py.wire import Json, pack, parsing, require_version, unpack
 
 FORMAT_VERSION = 1
 MAX_CHECKPOINT_BYTES = 4 << 30
+_ALWAYS_SMALL_BYTES = 16 << 10
 
 
 class Job:
@@ -26,18 +28,35 @@ class Job:
         self.last_iteration: int = settings["iteration.count"] or 2**31 - 1
         self.output_path = application.output_path
         self.checkpoint_path = checkpoint_path(self.output_path, self.app_id)
+        self.commit_path = commit_path(self.output_path, self.app_id)
         tries = settings["zk.max.attempt"]
         java_retries = settings.seconds("zk.retry.wait.mills") * tries * (tries - 1) / 2
         self.patience = settings.seconds("recovery.timeout")
         self.outage_patience = max(self.patience, java_retries)
 
-    def encode(self, role: str, result: Result) -> bytes:
-        return SERIALIZERS[self.settings[f"{role}.io.serializer"]].encode(result.to_bytes())
+    @property
+    def is_lenient(self) -> bool:
+        """Whether the job goes on without some of its workers."""
+        return self.application.is_asynchronous or self.settings["min.workers.ratio"] < 1
 
-    def decode(self, role: str, path: str, payload: bytes) -> Any:
-        with parsing(f"The znode {path} is damaged, or guagua.{role}.io.serializer differs"):
-            data = SERIALIZERS[self.settings[f"{role}.io.serializer"]].decode(payload)
-            return self.application.result_type.from_bytes(data)
+    def takes_pushes(self, iteration: int) -> bool:
+        return self.application.is_asynchronous and iteration > 1
+
+    def inbox(self, iteration: int) -> str:
+        return self.znodes.pushes if self.takes_pushes(iteration) else self.znodes.round(iteration)
+
+    def result_slot(self, iteration: int, worker: int) -> Slot:
+        return self.znodes.worker(PUSHES if self.takes_pushes(iteration) else iteration, worker)
+
+    def goes_direct(self, result_bytes: int, figures: Json) -> bool:
+        if self.settings["transport"] != "auto":
+            return self.settings["transport"] == "direct"
+        iterations = self.settings["iteration.count"] or figures.get("iterations", 1)
+        traffic = result_bytes * (self.worker_count + 2) * iterations
+        is_small = result_bytes < _ALWAYS_SMALL_BYTES
+        return (
+            max(result_bytes, 0 if is_small else traffic / 256) > self.settings["direct.threshold"]
+        )
 
     def is_last(self, iteration: int, result: Result | None) -> bool:
         return iteration >= self.last_iteration or (result is not None and result.halt)
@@ -45,6 +64,11 @@ class Job:
 
 def checkpoint_path(output_path: str, app_id: str) -> str:
     return hidden_sibling(output_path, f"{app_id}.checkpoint")
+
+
+def commit_path(output_path: str, app_id: str) -> str:
+    """Holds the last commit of a job that uses the direct connection."""
+    return hidden_sibling(output_path, f"{app_id}.commit")
 
 
 def encode_json(content: Json) -> bytes:
@@ -63,9 +87,16 @@ class Charter:
     settings: Json
     plan: Plan
     output: str
+    nonce: str = field(default_factory=lambda: secrets.token_hex(16))
+    """With the ZooKeeper secret, it makes the key of the direct connection."""
 
     def to_bytes(self) -> bytes:
-        content = {"settings": self.settings, "output": self.output, **vars(self.plan)}
+        content = {
+            "settings": self.settings,
+            "output": self.output,
+            "nonce": self.nonce,
+            **vars(self.plan),
+        }
         return encode_json({"version": FORMAT_VERSION, **content})
 
     @classmethod
@@ -74,7 +105,7 @@ class Charter:
             content = json.loads(payload)
             require_version(content["version"], FORMAT_VERSION)
             plan = Plan({**content["details"]}, {**content["inputs"]})
-            return cls({**content["settings"]}, plan, str(content["output"]))
+            return cls({**content["settings"]}, plan, str(content["output"]), str(content["nonce"]))
 
     def require_same(self, job: Job, plan: Plan | None, source: str, remedy: str) -> None:
         """Refuses other settings and, if `plan` is given, other inputs."""
@@ -116,12 +147,14 @@ class Snapshot:
     constants: bytes
     result: bytes
     state: bytes
+    is_direct: bool = False
+    """Whether it came from a commit file and not from the znodes."""
 
     def to_bytes(self) -> bytes:
         payloads = {
             name: np.frombuffer(value, np.uint8)
             for name, value in vars(self).items()
-            if name != "iteration"
+            if isinstance(value, bytes)
         }
         return pack({"version": FORMAT_VERSION, "iteration": self.iteration}, payloads)
 
@@ -130,5 +163,7 @@ class Snapshot:
         with parsing(f"The checkpoint {path} cannot be read (delete it to start afresh)"):
             description, payloads = unpack(data)
             require_version(description["version"], FORMAT_VERSION)
-            fields = {name: array.tobytes() for name, array in payloads.items()}
-            return cls(int(description["iteration"]), **fields)
+            charter, constants, result, state = (
+                payloads[name].tobytes() for name in ("charter", "constants", "result", "state")
+            )
+            return cls(int(description["iteration"]), charter, constants, result, state)

@@ -4,10 +4,17 @@ import logging
 
 from guagua_py.api import Plan
 from guagua_py.coordination.effects import Now, Procedure, Read, Wait, call, persist
-from guagua_py.coordination.job import MAX_CHECKPOINT_BYTES, Charter, Job, Snapshot
+from guagua_py.coordination.job import Charter, Job, Snapshot
 from guagua_py.coordination.outputs import discard_staged
 from guagua_py.coordination.seat import SUBMITTER, FencedError, Seat, seated
-from guagua_py.coordination.snapshots import latest_iteration, prepare_step, read_snapshot
+from guagua_py.coordination.snapshots import (
+    Pointer,
+    commit_to_file,
+    latest_iteration,
+    prepare_step,
+    read_snapshot,
+    read_snapshot_file,
+)
 from guagua_py.coordination.store import Children, Create, Delete
 from guagua_py.coordination.znodes import (
     Znodes,
@@ -17,6 +24,7 @@ from guagua_py.coordination.znodes import (
     prepare_write,
     read_payloads,
 )
+from guagua_py.wire import unpack
 
 log = logging.getLogger("guagua")
 
@@ -50,12 +58,11 @@ def _create(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     charter = Charter(job.settings.decisive(), plan, job.output_path)
     snapshot = None
     if (yield from call(job.storage.status, job.checkpoint_path)):
-        data = yield from call(job.storage.read, job.checkpoint_path, MAX_CHECKPOINT_BYTES)
-        snapshot = Snapshot.from_bytes(data, job.checkpoint_path)
+        snapshot = yield from call(read_snapshot_file, job.storage, job.checkpoint_path)
         saved = Charter.from_bytes(snapshot.charter, job.checkpoint_path)
         saved.require_same(job, plan, job.checkpoint_path, "delete that file")
         charter = Charter(charter.settings, saved.plan, job.output_path)
-        yield from _restore(znodes, snapshot, seat)
+        yield from _restore(job, snapshot, seat)
     for folder in (znodes.states, znodes.signals, znodes.workers if snapshot else znodes.round(0)):
         yield from ensure(folder)
     # The plan comes last: roles start once it exists.
@@ -63,13 +70,20 @@ def _create(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     return charter.plan
 
 
-def _restore(znodes: Znodes, snapshot: Snapshot, seat: Seat) -> Procedure[None]:
+def _restore(job: Job, snapshot: Snapshot, seat: Seat) -> Procedure[None]:
+    znodes = job.znodes
     folders = [znodes.masters, znodes.states, znodes.workers]
-    leftovers = yield from prepare_removal([*folders, znodes.constants.node])
+    leftovers = yield from prepare_removal(
+        [*folders, znodes.constants.node, znodes.constants.chunks]
+    )
     yield from seat.commit([*leftovers, *map(Create, folders)])
-    constants = yield from prepare_write(znodes.constants, snapshot.constants)
-    step = yield from prepare_step(znodes, snapshot.iteration, snapshot.result, snapshot.state)
-    yield from seat.commit(constants + step)
+    yield from seat.commit((yield from prepare_write(znodes.constants, snapshot.constants)))
+    figures, _ = unpack(snapshot.state)
+    if job.goes_direct(len(snapshot.result), figures):
+        yield from commit_to_file(job, seat, snapshot, Pointer(is_last=False), figures)
+    else:
+        step = yield from prepare_step(znodes, snapshot.iteration, snapshot.result, snapshot.state)
+        yield from seat.commit(step)
 
 
 def reset_job(job: Job, seat: Seat) -> Procedure[None]:
@@ -92,7 +106,7 @@ def reset_job(job: Job, seat: Seat) -> Procedure[None]:
 
 def save_progress(job: Job) -> Procedure[None]:
     """Writes the last committed iteration as a checkpoint. The roles must have stopped."""
-    snapshot = yield from persist(lambda: read_snapshot(job.znodes))
+    snapshot = yield from persist(lambda: read_snapshot(job))
     if snapshot and snapshot.iteration > 1 and job.settings["checkpoint.interval"]:
         yield from call(job.storage.replace, job.checkpoint_path, snapshot.to_bytes())
         yield from call(
@@ -105,6 +119,7 @@ def save_progress(job: Job) -> Procedure[None]:
 def close_job(job: Job) -> Procedure[None]:
     if job.settings["zk.cleanup.enable"]:
         yield from remove_znodes(job.znodes)
+        yield from call(job.storage.delete, job.commit_path)
     yield from discard_staged(job, None)
 
 

@@ -21,7 +21,7 @@ def publish_file(job: Job, seat: Seat, path: str, content: bytes) -> Procedure[N
 
 def discard_staged(job: Job, seat: Seat | None) -> Procedure[None]:
     staged: list[str] = []
-    for path in (job.output_path, job.checkpoint_path):
+    for path in (job.output_path, job.checkpoint_path, job.commit_path):
         staged += yield from call(job.storage.staged, path, job.app_id)
     if seat and staged:
         yield from seat.commit([])  # Otherwise these could be our own successor's files.

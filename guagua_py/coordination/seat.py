@@ -82,6 +82,14 @@ class Seat:
             raise ConflictError(f"{self.role} holds no seat")
         yield from commit_in_order(changes, [Check(self._bid)])
 
+    def proof(self) -> Query:
+        """A read that tells, through `require`, whether the seat is still ours."""
+        return Get(self._bid or f"{self._folder}/none")
+
+    def require(self, answer: object) -> None:
+        if answer is None:
+            raise ConflictError(f"{self.role} has lost its seat")
+
     def leave(self) -> Procedure[None]:
         session, self._bid = str((yield Session())), None
         (names,) = yield Read([Children(self._folder)])

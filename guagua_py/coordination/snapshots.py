@@ -1,9 +1,13 @@
 """Committed iterations in ZooKeeper: writing one, reading the latest, and sweeping the rest."""
 
-from guagua_py.coordination.effects import Procedure, Read
-from guagua_py.coordination.job import Snapshot
+from dataclasses import dataclass, replace
+from typing import Self
+
+from guagua_py.coordination.effects import Procedure, Read, call
+from guagua_py.coordination.job import MAX_CHECKPOINT_BYTES, Job, Snapshot
+from guagua_py.coordination.outputs import publish_file
 from guagua_py.coordination.seat import Seat
-from guagua_py.coordination.store import Change, Children, ConflictError, Create
+from guagua_py.coordination.store import Change, Children, ConflictError, Create, Delete
 from guagua_py.coordination.znodes import (
     Znodes,
     numbered,
@@ -12,6 +16,45 @@ from guagua_py.coordination.znodes import (
     read_payloads,
 )
 from guagua_py.errors import FormatError
+from guagua_py.storage import Storage
+from guagua_py.wire import Json, pack
+
+_POINTER_MAGIC = b"\x89GPD\x01"
+
+
+@dataclass(frozen=True)
+class Pointer:
+    """Stands in the master's znode when the iteration itself is in the job's commit file."""
+
+    is_last: bool
+
+    def to_bytes(self) -> bytes:
+        return _POINTER_MAGIC + bytes([self.is_last])
+
+    @classmethod
+    def within(cls, payload: bytes | None) -> Self | None:
+        return cls(payload[-1] == 1) if payload and payload[:-1] == _POINTER_MAGIC else None
+
+
+def commit_to_file(
+    job: Job, seat: Seat, snapshot: Snapshot, pointer: Pointer, figures: Json
+) -> Procedure[None]:
+    """The file goes first, so it is never older than the znodes say."""
+    yield from publish_file(job, seat, job.commit_path, snapshot.to_bytes())
+    step = yield from prepare_step(
+        job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, {})
+    )
+    nodes = [
+        change.path for change in step if change.path != job.znodes.round(snapshot.iteration + 1)
+    ]
+    if snapshot.iteration == (yield from latest_iteration(job.znodes)):
+        step = [*map(Delete, nodes), *(change for change in step if change.path in nodes)]
+    yield from seat.commit(step)
+    yield from sweep(job.znodes, seat, snapshot.iteration)
+
+
+def read_snapshot_file(storage: Storage, path: str) -> Snapshot:
+    return Snapshot.from_bytes(storage.read(path, MAX_CHECKPOINT_BYTES), path)
 
 
 def prepare_step(
@@ -28,15 +71,21 @@ def latest_iteration(znodes: Znodes) -> Procedure[int]:
     return max(numbered(published), default=0)
 
 
-def read_snapshot(znodes: Znodes) -> Procedure[Snapshot | None]:
+def read_snapshot(job: Job) -> Procedure[Snapshot | None]:
+    znodes = job.znodes
     iteration = yield from latest_iteration(znodes)
     if iteration == 0:
         return None
     slots = [znodes.plan, znodes.constants, znodes.master(iteration), znodes.state(iteration)]
     payloads = yield from read_payloads(slots)
     found = [payload for payload in payloads if payload is not None]
+    if Pointer.within(payloads[2]):
+        return replace(
+            (yield from call(read_snapshot_file, job.storage, job.commit_path)), is_direct=True
+        )
     if len(found) == len(slots):
-        return Snapshot(iteration, *found)
+        charter, constants, result, state = found
+        return Snapshot(iteration, charter, constants, result, state)
     if iteration != (yield from latest_iteration(znodes)):
         raise ConflictError("the job moved on")
     missing = slots[payloads.index(None)].node

@@ -21,6 +21,7 @@ from guagua_py.errors import FormatError
 ROOT = "/_guagua"
 CHUNK_BYTES = 1_047_552
 MAX_CHUNKS = 1024
+PUSHES = "pushes"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Znodes:
         self.states = f"{self.job}/state"
         self.seats = f"{self.job}/seats"
         self.signals = f"{self.job}/signals"
+        self.pushes = f"{self.workers}/{PUSHES}"
         self.plan = _slot(self.job, "plan")
         self.constants = _slot(self.job, "constants")
 
@@ -53,11 +55,14 @@ class Znodes:
     def round(self, iteration: int) -> str:
         return f"{self.workers}/{iteration}"
 
-    def worker(self, iteration: int, number: int) -> Slot:
+    def worker(self, iteration: int | str, number: int) -> Slot:
         return _slot(self.workers, f"{iteration}/{number}")
 
     def seat(self, role: str) -> str:
         return self.election if role.startswith("master") else f"{self.seats}/{role}"
+
+    def address(self, node: int) -> str:
+        return f"{self.job}/addresses/{node}"
 
     def signal(self, name: str) -> str:
         return f"{self.signals}/{name}"

@@ -9,7 +9,7 @@ from guagua_py.config import Settings
 from guagua_py.coordination.admin import list_jobs
 from guagua_py.coordination.driver import drive
 from guagua_py.coordination.effects import Procedure, Read, persist
-from guagua_py.coordination.job import checkpoint_path
+from guagua_py.coordination.job import checkpoint_path, commit_path
 from guagua_py.coordination.lifecycle import read_charter, remove_znodes
 from guagua_py.coordination.seat import seated
 from guagua_py.coordination.store import Get, Store
@@ -71,8 +71,11 @@ def _output(znodes: Znodes) -> Procedure[str | None]:
 
 def _remove_files(settings: Settings, app_id: str, output: str, checkpoints: bool) -> str:
     storage, checkpoint = Storage(settings), checkpoint_path(output, app_id)
-    for path in (*storage.staged(output, app_id), *storage.staged(checkpoint, app_id)):
-        storage.delete(path)
+    commit = commit_path(output, app_id)
+    for path in (output, checkpoint, commit):
+        for staged in storage.staged(path, app_id):
+            storage.delete(staged)
+    storage.delete(commit)
     if checkpoints:
         storage.delete(checkpoint)
     return f"; its checkpoint {checkpoint} is kept" if storage.status(checkpoint) else ""

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from guagua_py.config import Settings
+from guagua_py.coordination.job import Job
 from guagua_py.errors import GuaguaError
 from guagua_py.launch.roles import role_names
 from guagua_py.wire import Json
@@ -58,17 +58,20 @@ class Crew(Protocol):
         """Ends every role that still runs."""
 
 
-def supervise(crew: Crew, settings: Settings, on_progress: Callable[[int, Json], None]) -> None:
+def supervise(crew: Crew, job: Job, on_progress: Callable[[int, Json], None]) -> None:
     """Starts every role, restarts those that die, and returns when a master has finished."""
+    settings = job.settings
     attempts = Counter(role_names(settings))
     fruitless: Counter[str] = Counter()
-    masters = settings["master.number"]
+    masters, furthest = settings["master.number"], 0
     for role in attempts:
         crew.start(role, 1)
     while True:
         match crew.events.get():
             case Progress(iteration, figures):
-                fruitless.clear()
+                if iteration > furthest:  # A replay is no progress.
+                    furthest = iteration
+                    fruitless.clear()
                 on_progress(iteration, figures)
             case Finished(role) if role.startswith("master"):
                 return
@@ -84,7 +87,7 @@ def supervise(crew: Crew, settings: Settings, on_progress: Callable[[int, Json],
                 elif role.startswith("master") and masters > 1:
                     masters -= 1
                     log.warning("%s %s; a standby carries on.", name, how)
-                elif role.startswith("worker") and settings["min.workers.ratio"] < 1:
+                elif role.startswith("worker") and furthest and job.is_lenient:
                     log.warning("%s %s; the others carry on.", name, how)
                 else:
                     raise RoleLostError(

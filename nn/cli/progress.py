@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from guagua_py.api import Listener
 from guagua_py.wire import Json
+from nn.training.timing import summarise_timing
 
 _SECONDS_BETWEEN_LINES = 2
 
@@ -36,6 +37,8 @@ class ProgressDisplay(Listener):
             self._print_line(*self._last)
             if reason := self._last[1]["stop"]:
                 print(f"Stopped, since {reason}.", file=sys.stderr)
+            if timing := self._last[1].get("timing"):
+                print(*summarise_timing(timing), sep="\n", file=sys.stderr)
 
     def on_start(self, app_id: str, servers: str | None) -> None:
         print(f"App id: {app_id}", flush=True)

@@ -1,6 +1,7 @@
 """The commands that take a job's configuration."""
 
 from argparse import Namespace
+from collections.abc import Callable
 
 from guagua_py.config import Settings
 from guagua_py.launch import configure, run_job
@@ -8,22 +9,26 @@ from guagua_py.launch.standalone import run_role
 from nn.cli.console import print_json, print_table, shown
 from nn.cli.progress import ProgressDisplay
 from nn.training.application import NNApplication
+from nn.training.timing import TimingLogs
 
 
 def _settings(arguments: Namespace) -> Settings:
     return configure(NNApplication, path=arguments.conf, flags=arguments.flags)
 
 
-def train(arguments: Namespace) -> None:
-    with ProgressDisplay() as display:
-        path = run_job(NNApplication, _settings(arguments), [display])
+def _follow(settings: Settings, run: Callable[..., str]) -> None:
+    logs = TimingLogs(settings["statistics.log"], settings["statistics.trace"])
+    with logs, ProgressDisplay() as display:
+        path = run(NNApplication, settings, listeners=[display, logs])
     print(f"Model: {path}")
+
+
+def train(arguments: Namespace) -> None:
+    _follow(_settings(arguments), run_job)
 
 
 def master(arguments: Namespace) -> None:
-    with ProgressDisplay() as display:
-        path = run_role(NNApplication, _settings(arguments), None, [display])
-    print(f"Model: {path}")
+    _follow(_settings(arguments), run_role)
 
 
 def worker(arguments: Namespace) -> None:

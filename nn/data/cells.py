@@ -101,7 +101,7 @@ def _numbers(cells: pl.Series, field: Field, table: Table) -> tuple[Array, list[
         else given.is_null().to_numpy()
     )
     bad = ~(abs(values) <= _LARGEST) & ~missing
-    if field.role != "feature":
+    if field.role != "feature" and not field.is_optional:
         bad |= missing | ((values < 0) & (field.role == "weight"))
 
     def explain(row: int) -> str:
@@ -163,5 +163,9 @@ def _categories(cells: pl.Series, field: Field, table: Table) -> tuple[Coded, li
             "Fix it, or add it to guagua.input.classes, where | joins the spellings of one class."
         )
 
-    bad = np.flatnonzero(coded.translate((not name for name in classes), bool))
+    is_bad = (
+        not name and (level or not field.is_optional)
+        for name, level in zip(classes, levels, strict=True)
+    )
+    bad = np.flatnonzero(coded.translate(map(bool, is_bad), bool))
     return coded, [Flaw(field.name, bad, explain)] if len(bad) else []

@@ -20,6 +20,7 @@ from nn.data.encoding import (
     Step,
     Target,
 )
+from nn.data.keys import task_of
 from nn.data.statistics import WOE_NEEDS_TWO_CLASSES, NumberSummary, Statistics
 from nn.data.table import Field, Table
 
@@ -33,7 +34,10 @@ def uses_woe(settings: Settings) -> bool:
 
 
 def fit_encoder(table: Table, statistics: Statistics, rows: int, settings: Settings) -> Encoder:
-    targets = [fit_target(field, statistics, settings) for field in table.having("label")]
+    targets = [
+        fit_target(field, number, statistics, settings)
+        for number, field in enumerate(table.having("label"))
+    ]
     classes: list[Statistics] = []
     if uses_woe(settings):
         if len(targets) != 1 or len(targets[0].classes) != 2:
@@ -50,15 +54,15 @@ def fit_encoder(table: Table, statistics: Statistics, rows: int, settings: Setti
 def label_counts(field: Field, statistics: Statistics) -> Counter[str] | None:
     """The rows of each label, unless there are too many distinct numbers to tell."""
     if not field.is_number:
-        return statistics.levels(field.name)
+        return Counter({name: n for name, n in statistics.levels(field.name).items() if name})
     histogram = statistics.numbers(field.name).histogram
     values, counts = histogram.buckets()
     named = dict(zip(map(spell, values.tolist()), counts.tolist(), strict=True))
     return Counter(named) if histogram.is_exact else None
 
 
-def fit_target(field: Field, statistics: Statistics, settings: Settings) -> Target:
-    task, counts = settings["nn.task"], label_counts(field, statistics)
+def fit_target(field: Field, number: int, statistics: Statistics, settings: Settings) -> Target:
+    task, counts = task_of(settings, number), label_counts(field, statistics)
     if field.is_number and (task == "regression" or counts is None or not _are_classes(counts)):
         summary = statistics.numbers(field.name)
         if settings["encode.numbers"] == "none":
@@ -67,7 +71,9 @@ def fit_target(field: Field, statistics: Statistics, settings: Settings) -> Targ
             field.name, "regression", [], _rounded(summary.mean), _rounded(summary.std) or 1
         )
     if field.classes:
-        return class_target(field.name, list(dict.fromkeys(field.classes.values())), settings)
+        return class_target(
+            field.name, number, list(dict.fromkeys(field.classes.values())), settings
+        )
     labels = sorted(counts or (), key=lambda name: (as_number(name) is None, as_number(name), name))
     if twins := [name for name, n in Counter(map(str.casefold, labels)).items() if n > 1]:
         raise InputError(
@@ -75,19 +81,19 @@ def fit_target(field: Field, statistics: Statistics, settings: Settings) -> Targ
             f"{field.name!r} differ only in letter case. List the classes in guagua.input.classes, "
             "where | joins the spellings of one class."
         )
-    return class_target(field.name, labels, settings)
+    return class_target(field.name, number, labels, settings)
 
 
-def class_target(column: str, classes: list[str], settings: Settings) -> Target:
+def class_target(column: str, number: int, classes: list[str], settings: Settings) -> Target:
     is_binary = len(classes) == 2 and settings["nn.output.nodes"] != 2
-    task = settings["nn.task"] or ("binary" if is_binary else "multiclass")
+    task = task_of(settings, number) or ("binary" if is_binary else "multiclass")
     if not 2 <= len(classes) <= (2 if task == "binary" else MAX_CLASSES):
         raise InputError(
             f"The label column {column!r} has {len(classes)} classes ({listed(classes)}), but the "
             f"task needs {'2' if task == 'binary' else f'from 2 to {MAX_CLASSES}'}. "
             "Check guagua.input.label, guagua.input.classes and guagua.nn.task."
         )
-    if positive := settings["input.positive"]:
+    if not number and (positive := settings["input.positive"]):
         place = Vocabulary(classes).find(spell(positive))
         if place is None or len(classes) != 2:
             raise InputError(

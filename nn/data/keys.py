@@ -2,7 +2,8 @@
 
 import re
 
-from guagua_py.config import Key
+from guagua_py.config import Key, Settings
+from guagua_py.errors import InputError
 from guagua_py.values import FLAG, FRACTION, TEXT, TEXTS, Kind, choice, integer, number
 
 
@@ -29,6 +30,15 @@ def _encoding(text: str) -> str:
 _DELIMITER = Kind("one character, `tab`, or an escape such as `\\u0001`", _character)
 _QUOTE = Kind("one character or none", lambda t: "none" if t.strip() == "none" else _character(t))
 
+
+def task_of(settings: Settings, label: int) -> str | None:
+    """The task declared for the label at this place, if any."""
+    tasks, labels = settings["nn.task"], len(settings["input.label"] or "1")
+    if len(tasks) not in (0, 1, labels):
+        raise InputError(f"guagua.nn.task has {len(tasks)} entries for {labels} labels.")
+    return tasks[min(label, len(tasks) - 1)] if tasks else None
+
+
 # fmt: off
 DIALECT_KEYS = (
     Key("input.delimiter", _DELIMITER, "|", "What stands between fields."),
@@ -54,9 +64,12 @@ INPUT_KEYS = (
     Key("input.label", TEXTS, None,
         "The column to predict, or several. The first column if unset."),
     Key("input.classes", TEXTS, None,
-        "The classes, if not those in the data. `|` joins spellings of one class: `no|N,yes|Y`."),
+        "The first label's classes, if not those in the data. "
+        "`|` joins the spellings of one class: `no|N,yes|Y`."),
     Key("input.positive", TEXT, None,
         "The class that `score` is about. If unset, the later of the two."),
+    Key("input.missing.labels", choice("error", "mask"), "error",
+        "`mask` lets a row with a missing label train the other labels' outputs."),
     Key("input.weight", TEXT, None, "A column of row weights."),
     Key("input.ignore", TEXTS, [], "Columns that are no inputs, such as identifiers."),
     Key("input.categorical", TEXTS, [],

@@ -6,6 +6,7 @@ from dataclasses import replace
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from nn.data.columns import Vocabulary, listed, spell
+from nn.data.keys import task_of
 from nn.data.survey import Survey
 from nn.data.table import Field, Table
 
@@ -65,7 +66,10 @@ def training_table(found: Survey, settings: Settings, precision: str, inputs: in
         }
     fields = [
         *(Field(name, "feature", name not in categorical) for name in features),
-        *(_label(found, settings, name, names.index(name), name in categorical) for name in labels),
+        *(
+            _label(found, settings, name, number, names.index(name), name in categorical)
+            for number, name in enumerate(labels)
+        ),
         *(Field(name, "weight", True) for name in weights),
     ]
     table = Table(found.dialect, found.is_parquet, names, found.header, fields, precision)
@@ -73,14 +77,17 @@ def training_table(found: Survey, settings: Settings, precision: str, inputs: in
     return table
 
 
-def _label(found: Survey, settings: Settings, name: str, place: int, is_categorical: bool) -> Field:
-    task, classes = settings["nn.task"], declared_classes(settings)
+def _label(
+    found: Survey, settings: Settings, name: str, number: int, place: int, is_categorical: bool
+) -> Field:
+    task, classes = task_of(settings, number), None if number else declared_classes(settings)
     if task == "regression" and classes:
         raise InputError("guagua.input.classes is set, but guagua.nn.task is regression.")
-    if task or classes or is_categorical or settings["input.positive"]:
-        return Field(name, "label", task == "regression" and not is_categorical, classes)
-    share = found.share_of_numbers(place)
-    return Field(name, "label", share is None or share >= 0.5)
+    if task or classes or is_categorical or (settings["input.positive"] and not number):
+        is_number = task == "regression"
+    else:
+        is_number = (share := found.share_of_numbers(place)) is None or share >= 0.5
+    return Field(name, "label", is_number, classes, settings["input.missing.labels"] == "mask")
 
 
 def scoring_table(

@@ -45,6 +45,8 @@ class Field:
     is_number: bool
     classes: dict[str, str] | None = None
     """For a label with declared classes: the class of each spelling."""
+    is_optional: bool = False
+    """For a label: a missing one is masked, not refused."""
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,7 @@ def suspicion(summary: Summary, values: Array, target: Target, labels: Array) ->
         return "is constant"
     if isinstance(summary, Counter) and len(summary) == 1:
         return "is constant"
+    values, labels = values[~np.isnan(labels)], labels[~np.isnan(labels)]
     if len(values) < 30:
         return None
     distinct, groups = np.unique(values, return_inverse=True)

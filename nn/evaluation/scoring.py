@@ -107,9 +107,11 @@ def evaluate(model: Model, path: str, settings: Settings) -> Json:
     outputs, weights, *labels = map(np.concatenate, zip(*parts, strict=True))
     reports = {}
     for (target, part), truth in zip(model.by_target(outputs), labels, strict=True):
+        known = ~np.isnan(truth)
+        truth, part = truth[known], part[known]
         reports[target.column] = measure(target, truth, part, np.ones(len(truth)))
         if table.table.having("weight"):
-            reports[target.column]["weighted"] = measure(target, truth, part, weights)
+            reports[target.column]["weighted"] = measure(target, truth, part, weights[known])
     return {"rows": len(outputs)} | (
         reports.popitem()[1] if len(reports) == 1 else {"labels": reports}
     )

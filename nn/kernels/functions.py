@@ -57,7 +57,7 @@ ACTIVATIONS = {
 @dataclass(frozen=True)
 class Loss:
     value: Callable[[Array, Array], Array]
-    """Each row's loss, of its targets and outputs."""
+    """Each output's share of its row's loss, of the targets and the outputs."""
     pull: Callable[[Array], Array] = lambda miss: miss
     """The downhill derivative, of targets minus outputs. Java's squared loss drops the 2."""
     activation: str | None = None
@@ -74,13 +74,13 @@ def _huber(miss: Array) -> Array:
 
 
 LOSSES = {
-    "squared": Loss(lambda y, a: ((y - a) ** 2).mean(axis=1)),
-    "absolute": Loss(lambda y, a: abs(y - a).mean(axis=1), np.sign),
-    "huber": Loss(lambda y, a: _huber(y - a).mean(axis=1), lambda miss: np.clip(miss, -1, 1)),
+    "squared": Loss(lambda y, a: (y - a) ** 2 / y.shape[1]),
+    "absolute": Loss(lambda y, a: abs(y - a) / y.shape[1], np.sign),
+    "huber": Loss(lambda y, a: _huber(y - a) / y.shape[1], lambda miss: np.clip(miss, -1, 1)),
     "logistic": Loss(
-        lambda y, a: -(y * _log(a) + (1 - y) * _log(1 - a)).mean(axis=1), activation="sigmoid"
+        lambda y, a: -(y * _log(a) + (1 - y) * _log(1 - a)) / y.shape[1], activation="sigmoid"
     ),
-    "softmax": Loss(lambda y, a: -(y * _log(a)).sum(axis=1), activation="softmax"),
+    "softmax": Loss(lambda y, a: -y * _log(a), activation="softmax"),
 }
 
 

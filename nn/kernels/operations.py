@@ -157,7 +157,7 @@ class Combine(Operation):
 
 @dataclass(frozen=True)
 class Head:
-    """An output layer's loss. A row whose target is NaN is masked for this head."""
+    """An output layer's loss. A target that is NaN is masked."""
 
     place: int
     loss: str
@@ -168,11 +168,10 @@ class Head:
     weight: float = 1.0
 
     def targets(self, rows: Array, width: int) -> tuple[Array, Array]:
-        """The targets, and each row's weight for this head."""
+        """The targets, and the weight of each."""
         given = rows[:, self.column : self.column + (1 if self.is_class else width)]
-        masked = np.isnan(given).any(axis=1)
         targets = given == np.arange(width) if self.is_class else np.nan_to_num(given)
-        return targets.astype(rows.dtype), self.weight * rows[:, -1] * ~masked
+        return targets.astype(rows.dtype), self.weight * rows[:, -1:] * ~np.isnan(given)
 
 
 @dataclass(frozen=True)

@@ -67,7 +67,7 @@ class NumpyKernel:
         for head in self._program.heads:
             targets, weights = head.targets(table, operations[head.place].width)
             loss = LOSSES[head.loss]
-            errors[head.place] = weights[:, None] * loss.pull(targets - values[head.place])
+            errors[head.place] = weights * loss.pull(targets - values[head.place])
             without_slope |= {head.place} if loss.activation else set()
         for place in reversed(range(len(operations))):
             if place not in errors:

@@ -41,7 +41,8 @@ class Graph:
             raise InputError(f"Vertex {loose[0]!r} leads to no output.")
         if not given:
             raise InputError("The graph has no vertices.")
-        self._given = given
+        self.given = given
+        """In the order given; `vertices` are in an order that they can run in."""
 
     @classmethod
     def layered(
@@ -72,7 +73,7 @@ class Graph:
         return {
             vertex.name: {"type": kinds[type(vertex)]}
             | {key: value for key, value in asdict(vertex).items() if key != "name"}
-            for vertex in self._given
+            for vertex in self.given
         }
 
     @classmethod

@@ -8,10 +8,11 @@ from guagua_py.storage import Storage
 from nn.params import NNParams
 from nn.training.keys import KEYS
 from nn.training.master import NNMaster
+from nn.training.messages import add_results
 from nn.training.plan import Inputs, initial_model, make_plan, survey_inputs
 from nn.training.presets import is_java, with_presets
 from nn.training.setup import make_setup
-from nn.training.strategy import make_strategy
+from nn.training.strategies import make_strategy
 from nn.training.worker import NNWorker
 
 
@@ -21,6 +22,9 @@ class NNApplication(Application[NNParams]):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(with_presets(settings))
+        self._strategy = make_strategy(self.settings)
+        self.is_asynchronous = self._strategy.is_asynchronous
+        self.combines = self._strategy.adds_up and not is_java(self.settings)
 
     @property
     def output_path(self) -> str:
@@ -28,14 +32,18 @@ class NNApplication(Application[NNParams]):
 
     def plan(self) -> Plan:
         settings, storage = self.settings, Storage(self.settings)
-        make_strategy(settings)
         inputs, start = survey_inputs(storage, settings), initial_model(storage, settings)
         if is_java(settings):
             make_setup(settings, inputs, None, start)
         return make_plan(storage, settings, inputs, start)
 
+    def combine(self, first: NNParams, second: NNParams) -> NNParams:
+        return add_results(first, second)
+
     def master(self, plan: Plan) -> NNMaster:
-        return NNMaster(self.settings, Inputs.from_json(plan.details))
+        return NNMaster(self.settings, Inputs.from_json(plan.details), self._strategy)
 
     def worker(self, plan: Plan, number: int, scratch: Path) -> NNWorker:
-        return NNWorker(self.settings, Inputs.from_json(plan.details), number, scratch)
+        return NNWorker(
+            self.settings, Inputs.from_json(plan.details), self._strategy, number, scratch
+        )

@@ -12,6 +12,7 @@ from guagua_py.wire import Arrays, Json
 from nn.data.columns import Batch
 from nn.data.fitting import uses_woe
 from nn.data.statistics import NumberSummary, Statistics
+from nn.params import NNParams
 from nn.training.plan import Inputs
 
 log = logging.getLogger("guagua")
@@ -62,6 +63,18 @@ class Census:
         for part, rows in other.rows.items():
             self.rows.setdefault(part, {}).update(rows)
             self.statistics.setdefault(part, Statistics()).merge(other.statistics[part])
+
+    @classmethod
+    def of_results(cls, results: Sequence[NNParams], settings: Settings) -> Self:
+        census = cls()
+        for result in results:
+            if not result.notes:
+                raise InputError(
+                    "A worker sent no statistics. Java workers need guagua.nn.preset=guagua."
+                )
+            census.merge(Census.from_bundle(result.notes, result.arrays))
+        census.require_few_bad_rows(settings)
+        return census
 
     def require_few_bad_rows(self, settings: Settings) -> None:
         if self.bad_rows > (allowance := settings["input.bad.rows"]):

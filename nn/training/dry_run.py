@@ -15,14 +15,14 @@ from nn.training.census import Census
 from nn.training.plan import Inputs, initial_model, survey_inputs
 from nn.training.presets import precision, with_presets
 from nn.training.setup import Setup, make_setup
-from nn.training.strategy import make_strategy
+from nn.training.strategies import make_strategy
 
 _PROCESS_BYTES = 200 << 20  # The interpreter, the libraries and one block being parsed.
 
 
 def dry_run(settings: Settings, shown_rows: int) -> Json:
     settings, storage = with_presets(settings), Storage(settings)
-    make_strategy(settings)
+    steps = make_strategy(settings).steps_per_round
     inputs = survey_inputs(storage, settings)
     # Numbers are shown as they were written, not as float32 rounds them.
     inputs = replace(
@@ -42,7 +42,7 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
             storage, settings, inputs, part, splits, keep if part == "train" else lambda *_: None
         )
     census.require_few_bad_rows(settings)
-    setup = make_setup(settings, inputs, census, initial_model(storage, settings))
+    setup = make_setup(settings, inputs, census, initial_model(storage, settings), steps)
     features, summaries = table.having("feature"), census.statistics["train"].columns
 
     def shown(role: str) -> list[Any]:
@@ -76,7 +76,7 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
 def _typed(name: str, value: Any) -> Any:
     """A list that usually has one entry shows as that entry, as in Java's settings."""
     is_single = (
-        name in ("nn.hidden.nodes", "input.dir", "validation.dir", "input.label")
+        name in ("nn.hidden.nodes", "input.dir", "validation.dir", "input.label", "nn.task")
         and value
         and len(value) == 1
     )

@@ -20,6 +20,8 @@ from nn.training.optimizers import OPTIMIZERS
 
 _ACTIVATION = choice("relu", "sigmoid", "tanh", "linear", "leaky_relu", "swish")
 
+_TASK = choice("binary", "multiclass", "regression")
+
 # fmt: off
 NETWORK_KEYS = (
     Key("nn.output", TEXT, None,
@@ -27,12 +29,16 @@ NETWORK_KEYS = (
         operational=True),
     Key("nn.preset", choice("guagua"), None,
         "`guagua` gives the Java example's network, loss, update rule and bytes, in float64."),
-    Key("nn.task", choice("binary", "multiclass", "regression"), None,
+    Key("nn.task", list_of(_TASK, _TASK.expected), [],
+        "One for all labels, or one for each. "
         "If unset, labels are classes when they are text, two numbers, or up to 32 whole numbers "
         "that count from 0 or 1."),
     Key("nn.input.nodes", integer(1), None, "The number of feature columns, as a check."),
     Key("nn.hidden.nodes", list_of(integer(0), "a list of sizes, such as `64,32`"), [128, 128],
         "The hidden layers. 0 gives a linear model."),
+    Key("nn.graph", TEXT, None,
+        "A TOML or JSON file that describes a graph network, in place of the layers.",
+        operational=True),
     Key("nn.output.nodes", integer(1), None, "The number of outputs, as a check."),
     Key("nn.activation", _ACTIVATION, "relu", "Of the hidden layers."),
     Key("nn.loss", choice(*LOSSES), None, "If unset: logistic, softmax or squared, by the task."),
@@ -51,7 +57,6 @@ NETWORK_KEYS = (
 )
 
 TRAINING_KEYS = (
-    Key("nn.strategy", TEXT, "gradient_sum", "How the workers' work is combined."),
     Key("nn.algorithm", choice(*OPTIMIZERS), "adamw",
         "The update rule. Java's B, Q, M and R take sums over rows, by default over all of them."),
     Key("nn.learning.rate", POSITIVE, None, "If unset, it follows from the update rule."),
@@ -77,6 +82,27 @@ TRAINING_KEYS = (
         "The share of negative training rows kept. They weigh more, so scores keep the base rate."),
 )
 
+STRATEGY_KEYS = (
+    Key("nn.strategy", TEXT, "gradient_sum",
+        "`gradient_sum`, `parameter_averaging`, `async`, `gradient_sharing`, or a plug-in's name."),
+    Key("nn.strategy.options", TEXTS, [], "Free for a plug-in to read."),
+    Key("nn.averaging.steps", integer(1), 16, "A worker's own steps between two merges."),
+    Key("nn.averaging.state", choice("averaged", "kept"), "averaged",
+        "Whether the optimizer's state is averaged too, or each worker keeps its own."),
+    Key("nn.averaging.outer.rate", POSITIVE, 1.0, "Scales the mean change of a round."),
+    Key("nn.averaging.outer.momentum", FRACTION, 0.0, "Nesterov momentum across rounds."),
+    Key("nn.async.max.staleness", integer(1), None,
+        "A gradient that is more updates old is dropped. If unset, 16 for each worker."),
+    Key("nn.sharing.fraction", SHARE, 0.03, "The share of weights that a worker aims to send."),
+    Key("nn.wire.precision", choice("float64", "float32"), "float64",
+        "`float32` halves the traffic, but the result then depends on the worker count."),
+    Key("statistics.log", TEXT, None,
+        "A local file for each round's times as JSON Lines. It turns statistics on.",
+        operational=True),
+    Key("statistics.trace", TEXT, None,
+        "A local file for a trace that Perfetto opens. It turns statistics on.", operational=True),
+)
+
 STOPPING_KEYS = (
     Key("stop.metric", choice("loss", "auc", "catch_rate"), "loss",
         "What picks the best model, on the validation rows."),
@@ -98,4 +124,12 @@ JAVA_KEYS = (
 )
 # fmt: on
 
-KEYS = (*INPUT_KEYS, *ENCODING_KEYS, *NETWORK_KEYS, *TRAINING_KEYS, *STOPPING_KEYS, *JAVA_KEYS)
+KEYS = (
+    *INPUT_KEYS,
+    *ENCODING_KEYS,
+    *NETWORK_KEYS,
+    *TRAINING_KEYS,
+    *STRATEGY_KEYS,
+    *STOPPING_KEYS,
+    *JAVA_KEYS,
+)

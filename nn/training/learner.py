@@ -9,7 +9,7 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.keys import CORES
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Arrays
 from nn.data.sampling import seed_of, shuffled
 from nn.kernels import Rows, make_kernel
 from nn.model.model import mean_outputs
@@ -28,7 +28,7 @@ def count_terms(setup: Setup) -> int:
     """A bound on the terms in any sum that the workers of a job make together."""
     units = sum(rows // UNIT_ROWS + 1 for part in setup.rows.values() for rows in part)
     pieces = len(setup.rows["train"]) + _draws(setup) // _BATCH_UNIT_ROWS
-    return max(units, pieces)
+    return setup.bags * max(units, pieces)
 
 
 def _draws(setup: Setup) -> int:
@@ -39,7 +39,10 @@ def _draws(setup: Setup) -> int:
 class Learner:
     """What a strategy works with. `loss`, `weight` and `rows` add up what it has computed."""
 
-    def __init__(self, settings: Settings, setup: Setup, shards: Sequence[Shard]) -> None:
+    def __init__(
+        self, settings: Settings, setup: Setup, shards: Sequence[Shard], number: int
+    ) -> None:
+        self.number = number
         self.settings, self.descent = settings, Descent(settings, setup.recipe, setup.program)
         self._setup, self._shards = setup, shards
         self._kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
@@ -71,6 +74,15 @@ class Learner:
         self.loss += sum(float(total[-2]) for total in totals)
         self.weight += sum(float(total[-1]) for total in totals)
         return totals[0][:-2] if len(totals) == 1 else np.concatenate([t[:-2] for t in totals])
+
+    def descend(
+        self, weights: Array, state: Arrays, step: int | None = None
+    ) -> tuple[Array, Arrays]:
+        """The weights and the optimizer's state after a step on this worker's rows alone."""
+        before = self.weight
+        gradient = self.gradient(weights, step)
+        rows = (self.weight - before) / self._setup.bags
+        return self.descent.step(weights, gradient, rows, state, self.iteration)
 
     def validate(self, weights: Array) -> Array:
         """Sums over the validation rows: the loss, the weight, and any histogram of the scores."""

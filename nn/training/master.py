@@ -4,8 +4,8 @@ import logging
 import math
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from importlib.metadata import version
 
 import numpy as np
 
@@ -16,18 +16,20 @@ from guagua_py.storage import Storage
 from guagua_py.wire import Array, Arrays, Json
 from nn.formats import model_bytes
 from nn.kernels import make_kernel
-from nn.model.model import Model
 from nn.params import NNParams
+from nn.training import stopping, validation
 from nn.training.census import Census
 from nn.training.descent import Descent
 from nn.training.exact import Grid
 from nn.training.learner import count_terms
+from nn.training.messages import get_vector, grouped, in_group, put_vector
+from nn.training.outcome import current_weights, model_so_far
 from nn.training.plan import Inputs, initial_model
 from nn.training.presets import is_java, precision
 from nn.training.setup import Setup, make_setup
 from nn.training.shard import UNIT_ROWS
-from nn.training.stopping import extend_history, keep_best, validation_metric, watch_convergence
-from nn.training.strategy import Merged, Update, make_strategy
+from nn.training.strategies import Contribution, Merged, TrainingMaster
+from nn.training.timing import add_round
 
 log = logging.getLogger("guagua")
 
@@ -36,9 +38,8 @@ State = dict[str, Arrays]
 
 
 class NNMaster(Master[NNParams]):
-    def __init__(self, settings: Settings, inputs: Inputs) -> None:
-        self._settings, self._inputs = settings, inputs
-        self._strategy = make_strategy(settings)
+    def __init__(self, settings: Settings, inputs: Inputs, strategy: TrainingMaster) -> None:
+        self._settings, self._inputs, self._strategy = settings, inputs, strategy
         self._constants: Json = {}
         self._clock = time.monotonic()
 
@@ -53,23 +54,67 @@ class NNMaster(Master[NNParams]):
     def compute(
         self, iteration: int, results: Sequence[NNParams], last: Step[NNParams] | None
     ) -> Step[NNParams]:
-        if last is None:
-            return self._start(results)
-        self._constants, state = last.constants, grouped(last.state)
-        weights = last.result.weights
-        if odd := [r.gradients.size for r in results if r.gradients.size != weights.size]:
-            raise InputError(
-                f"A worker sent {odd[0]} gradients for {weights.size} weights. Give every "
-                "role the same settings."
-            )
-        train_error, updates = self._updates(results)
-        merged = self._strategy.merge(
-            self._descent, iteration, Merged(weights, state.get("strategy", {})), updates
+        with self.stopwatch.phase("merging"):
+            step = self._start(results) if last is None else self._advance(iteration, results, last)
+        figures = {
+            name: value
+            for name, value in step.figures.items()
+            if name not in ("measured", "timing")
+        }
+        if self.stopwatch.is_on:
+            measured = {"master": self.stopwatch.drain()}
+            measured |= {
+                role: one
+                for result in results
+                for role, one in result.notes.get("timing", {}).items()
+            }
+            figures |= {
+                "measured": measured,
+                "timing": add_round(step.figures.get("timing"), measured),
+            }
+        return replace(step, figures=figures)
+
+    def output(self, last: Step[NNParams]) -> bytes:
+        model = model_so_far(self._settings.decisive(), self._inputs, last)
+        return model_bytes(model, self._settings["nn.output"])
+
+    def _start(self, results: Sequence[NNParams]) -> Step[NNParams]:
+        settings = self._settings
+        census = None if is_java(settings) else Census.of_results(results, settings)
+        start = initial_model(Storage(settings, patient=True), settings)
+        setup = make_setup(settings, self._inputs, census, start, self._strategy.steps_per_round)
+        self._constants, self._clock = setup.to_json(), time.monotonic()
+        kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
+        for line in (*setup.describe(), f"Kernel: {kernel.name}"):
+            log.info("%s", line)
+        # A first guess at the largest term of a sum. From then on the workers report it.
+        peak = UNIT_ROWS * (census.largest_term(settings, self._inputs) if census else 1.0)
+        weights = setup.first_weights(settings, start)
+        figures = {"train_error": 0.0, "test_error": 0.0, "stop": None}
+        sizes = {"iterations": setup.recipe.iterations, "weights": weights.size}
+        return self._publish(
+            1, Merged(weights), {"sums": {"peak": np.array(peak)}}, figures | sizes, None
         )
-        state["strategy"] = merged.state
-        figures = last.figures | {"train_error": train_error}
-        if self._setup.recipe.validates(iteration):
-            figures |= self._validate(state, iteration, results, last.result)
+
+    def _advance(
+        self, iteration: int, results: Sequence[NNParams], last: Step[NNParams]
+    ) -> Step[NNParams]:
+        self._constants, state = last.constants, grouped(last.state)
+        shared = grouped(last.result.arrays).get("shared", {})
+        before = Merged(current_weights(last), state.get("strategy", {}), shared)
+        train_error, contributions = self._contributions(iteration, results, before.weights)
+        merged = self._strategy.merge(self._descent, iteration, before, contributions)
+        judged = last.result.arrays.get("judged", before.weights)
+        verdict = self._validate(state, iteration, results, judged)
+        figures: Json = (
+            last.figures | {"train_error": train_error, "updater": merged.status} | (verdict or {})
+        )
+        if self._strategy.adds_up and not is_java(
+            self._settings
+        ):  # A result may stand for several.
+            figures["updater"] = merged.status | {
+                "accumulatedUpdates": sum(len(r.notes["workers"]) for r in results)
+            }
         if not (
             math.isfinite(train_error + figures["test_error"]) and np.isfinite(merged.weights).all()
         ):
@@ -78,96 +123,68 @@ class NNMaster(Master[NNParams]):
                 "weights are no longer "
                 "finite. Lower guagua.nn.learning.rate, or set guagua.nn.gradient.clip."
             )
-        if self._setup.recipe.validates(iteration):
-            row = [iteration, train_error, figures["test_error"] if "best" in state else -1.0]
-            state["history"] = extend_history(state.get("history", {}), row)
+        if verdict is not None:
+            row = [iteration, train_error, verdict.get("test_error", -1.0)]
+            state["history"] = stopping.extend_history(state.get("history", {}), row)
         self._average(state, iteration, merged.weights)
         peak = max([float(state["sums"]["peak"]), *(r.notes.get("peak", 0) for r in results)])
         state["sums"] = {"peak": np.array(peak)}
-        figures["stop"] = self._reason_to_stop(state, iteration, train_error)
-        return self._publish(iteration, merged.weights, state, figures)
+        figures["stop"] = self._reason_to_stop(state, iteration, train_error, bool(verdict))
+        return self._publish(iteration, merged, state, figures, judged)
 
-    def output(self, last: Step[NNParams]) -> bytes:
-        self._constants = last.constants
-        return model_bytes(
-            model_so_far(self._settings, self._inputs, last), self._settings["nn.output"]
-        )
-
-    def _start(self, results: Sequence[NNParams]) -> Step[NNParams]:
-        settings, census = self._settings, None
-        if not is_java(settings):
-            census = Census()
-            for result in results:
-                if not result.notes:
-                    raise InputError(
-                        "A worker sent no statistics. Java workers need guagua.nn.preset=guagua."
-                    )
-                census.merge(Census.from_bundle(result.notes, result.arrays))
-            census.require_few_bad_rows(settings)
-        start = initial_model(Storage(settings, patient=True), settings)
-        self._constants = make_setup(settings, self._inputs, census, start).to_json()
-        vars(self).pop("_setup", None)
-        for line in self._setup.describe():
-            log.info("%s", line)
-        log.info(
-            "Kernel: %s",
-            make_kernel(self._setup.program, precision(settings), settings["nn.kernel"]).name,
-        )
-        # A first guess at the largest term of a sum. From then on the workers report it.
-        state = {
-            "sums": {
-                "peak": np.array(
-                    UNIT_ROWS * (census.largest_term(settings, self._inputs) if census else 1.0)
-                )
-            }
-        }
-        figures = {
-            "train_error": 0.0,
-            "test_error": 0.0,
-            "iterations": self._setup.recipe.iterations,
-            "stop": None,
-        }
-        self._clock = time.monotonic()
-        return self._publish(1, self._setup.first_weights(settings, start), state, figures)
-
-    def _updates(self, results: Sequence[NNParams]) -> tuple[float, list[Update]]:
-        """The training error, and the updates."""
+    def _contributions(
+        self, iteration: int, results: Sequence[NNParams], weights: Array
+    ) -> tuple[float, list[Contribution]]:
+        """The training error, and what the strategy's workers sent."""
         if is_java(self._settings):
+            if odd := [r.gradients.size for r in results if r.gradients.size != weights.size]:
+                raise InputError(
+                    f"A worker sent {odd[0]} gradients for {weights.size} weights. "
+                    "Give every role the same settings."
+                )
             error = sum(result.train_error for result in results) / len(results)
-            return error, [Update(result.gradients, result.train_size) for result in results]
+            return error, [Contribution(r.gradients, {}, r.train_size) for r in results]
         loss, weight = (
             sum(result.notes[name] for result in results) for name in ("loss", "weight")
         )
-        if not weight and not self._setup.recipe.batch_size:
+        is_whole = not self._setup.recipe.batch_size and not self._strategy.is_asynchronous
+        if not weight and is_whole and iteration == 2:
             raise InputError(
                 "No row is left to train on. Check guagua.validation.rate and the row weights."
             )
-        bags = self._setup.bags
         return loss / weight if weight else 0.0, [
-            Update(r.gradients, r.notes["weight"] / bags) for r in results
+            Contribution(
+                get_vector(r, "gradients"),
+                grouped(r.arrays).get("own", {}),
+                r.notes["weight"] / self._setup.bags,
+            )
+            for r in results
         ]
 
     def _validate(
-        self, state: State, iteration: int, results: Sequence[NNParams], last: NNParams
-    ) -> Json:
-        """The results describe the weights that were published before this iteration's update."""
-        if is_java(self._settings):
-            loss = metric = sum(result.test_error for result in results) / len(results)
+        self, state: State, iteration: int, results: Sequence[NNParams], judged: Array
+    ) -> Json | None:
+        """None unless a validation ends here; then its figures, which are empty without rows."""
+        settings = self._settings
+        if is_java(settings):
+            loss = sum(result.test_error for result in results) / len(results)
             if not loss or not self._setup.recipe.patience:  # Java keeps the last weights.
                 return {"test_error": loss}
+            verdict: validation.Verdict | None = validation.Verdict(
+                iteration - 1, np.array([loss, 1])
+            )
         else:
-            sums = sum(result.arrays["validation"] for result in results)
-            assert isinstance(sums, np.ndarray)
-            if sums[1] == 0:
-                return {}
-            loss, metric = float(sums[0] / sums[1]), validation_metric(self._settings, sums)
-        judged = last.arrays.get("average", last.weights)
-        best = state["best"] = keep_best(
-            state.get("best", {}), self._settings, metric, loss, iteration - 1, judged
+            state["validation"], verdict = validation.hear(
+                state["validation"], iteration, results, settings["worker.number"]
+            )
+        if verdict is None or verdict.sums[1] == 0:
+            return {} if verdict else None
+        best = state["best"] = stopping.keep_best(
+            state.get("best", {}), settings, verdict.sums, verdict.iteration, judged
         )
         return {
-            "test_error": loss,
-            "metric": self._settings["stop.metric"],
+            "test_error": float(verdict.sums[0] / verdict.sums[1]),
+            "metric": settings["stop.metric"],
             "best": float(best["metric"]) if np.isfinite(best["metric"]) else None,
             "best_iteration": int(best["iteration"]),
         }
@@ -175,87 +192,72 @@ class NNMaster(Master[NNParams]):
     def _average(self, state: State, iteration: int, weights: Array) -> None:
         if decay := self._setup.recipe.average:
             decay = min(decay, (iteration - 2) / (iteration + 2))  # It forgets the random start.
-            before = state.get("average", {}).get("weights", weights)
-            state["average"] = {
-                "weights": (weights + decay * (before - weights)).astype(np.float32)
-            }
+            latest = weights.astype(np.float32)
+            before = state.get("average", {}).get("weights", latest)
+            state["average"] = {"weights": latest + decay * (before - latest)}
 
-    def _reason_to_stop(self, state: State, iteration: int, train_error: float) -> str | None:
-        settings, recipe = self._settings, self._setup.recipe
+    def _reason_to_stop(
+        self, state: State, iteration: int, train_error: float, was_judged: bool
+    ) -> str | None:
+        settings, patience = self._settings, self._setup.recipe.patience
         if interval := settings["stop.convergence.interval"]:
-            state["window"], has_risen = watch_convergence(
+            state["window"], has_risen = stopping.watch_convergence(
                 state.get("window", {}), interval, train_error
             )
             if has_risen:
                 return "the training error rose"
         if limit := settings.seconds("stop.time.limit"):
             before, self._clock = self._clock, time.monotonic()
-            state["time"] = {
-                "spent": np.array(state.get("time", {}).get("spent", 0) + self._clock - before)
-            }
-            if state["time"]["spent"] >= limit:
+            spent = state.get("time", {}).get("spent", 0) + self._clock - before
+            state["time"] = {"spent": np.array(spent)}
+            if spent >= limit:
                 return "the time limit was reached"
-        is_judged = recipe.patience and "best" in state and recipe.validates(iteration)
-        if is_judged and iteration - 1 - state["best"]["iteration"] >= recipe.patience:
-            return f"{recipe.patience} iterations brought no better model"
+        if (
+            patience
+            and was_judged
+            and "best" in state
+            and iteration - 1 - state["best"]["iteration"] >= patience
+        ):
+            return f"{patience} iterations brought no better model"
         return None
 
     def _publish(
-        self, iteration: int, weights: Array, state: State, figures: Json
+        self, iteration: int, merged: Merged, state: State, figures: Json, judged: Array | None
     ) -> Step[NNParams]:
-        recipe = self._setup.recipe
+        settings = self._settings
         # With a given count the flag stays false at the end, as in Java: every role knows it.
-        is_spent = iteration >= recipe.iterations and not self._settings["iteration.count"]
+        is_spent = iteration >= self._setup.recipe.iterations and not settings["iteration.count"]
         result = NNParams(
-            bool(figures["stop"]) or is_spent,
-            figures["train_error"],
-            figures["test_error"],
-            0,
-            weights,
+            bool(figures["stop"]) or is_spent, figures["train_error"], figures["test_error"]
         )
-        if not is_java(self._settings):
+        result.arrays = in_group("shared", merged.shared)
+        if merged.sends_weights:
+            put_vector(result, "weights", merged.weights, settings["nn.wire.precision"])
+        state["strategy"] = merged.state
+        state["current"] = {} if result.weights.size else {"weights": merged.weights}
+        if not is_java(settings):
             grid = Grid.around(float(state["sums"]["peak"]), count_terms(self._setup))
             result.notes["grid"] = [grid.spacing, grid.ceiling]
-        if "average" in state and recipe.validates(iteration + 1):
-            result.arrays["average"] = state["average"]["weights"]
+            self._ask_for_validation(result, state, iteration, merged, judged)
         arrays = {
-            f"{group}/{name}": array
-            for group, part in state.items()
-            for name, array in part.items()
+            path: a for group, part in state.items() for path, a in in_group(group, part).items()
         }
         return Step(result, arrays, self._constants, figures)
 
-
-def grouped(arrays: Arrays) -> State:
-    state: State = {}
-    for path, array in arrays.items():
-        group, _, name = path.partition("/")
-        state.setdefault(group, {})[name] = array
-    return state
-
-
-def model_so_far(settings: Settings | Json, inputs: Inputs, last: Step[NNParams]) -> Model:
-    """The best model yet. It holds nothing that would differ between equal jobs."""
-    state, setup, table = grouped(last.state), Setup.from_json(last.constants), inputs.table
-    kept = state.get("best") or state.get("average") or {"weights": last.result.weights}
-    values = settings.decisive() if isinstance(settings, Settings) else settings
-    history = state.get("history", {}).get("rows", np.empty((0, 3))).tolist()
-    record = {
-        "rows": {part: sum(counts) for part, counts in setup.rows.items()},
-        "files": [[file.name, file.size] for file in inputs.sources["train"].files[:1000]],
-        "recipe": vars(setup.recipe),
-        "distributions": setup.distributions,
-        "release": version("guagua-py"),
-        "best_iteration": last.figures.get("best_iteration"),
-        "history": [[int(at), train, None if test < 0 else test] for at, train, test in history],
-    }
-    return Model(
-        setup.graph,
-        setup.encoder,
-        kept["weights"].astype(np.float64),
-        table.fields,
-        table.names,
-        table.precision,
-        {name: value for name, value in values.items() if name != "worker.number"},
-        record,
-    )
+    def _ask_for_validation(
+        self, result: NNParams, state: State, iteration: int, merged: Merged, judged: Array | None
+    ) -> None:
+        recipe, current = self._setup.recipe, state.get("validation", {})
+        if "pending" not in current:
+            is_due = not current or iteration - current["iteration"] >= recipe.validation_interval
+            if not is_due and iteration + 1 != recipe.iterations:
+                return
+            current = state["validation"] = validation.open_validation(
+                iteration, self._settings["worker.number"]
+            )
+            judged = state.get("average", {}).get(
+                "weights", None if merged.sends_weights else merged.weights
+            )
+        result.notes["judge"] = [int(current["iteration"]), current["pending"].tolist()]
+        if judged is not None:
+            result.arrays["judged"] = judged

@@ -1,5 +1,7 @@
 """What the submitter finds out before a job starts."""
 
+import json
+import tomllib
 import zlib
 from dataclasses import dataclass, replace
 from typing import Self
@@ -9,13 +11,16 @@ from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import canonical
-from guagua_py.wire import Json
+from guagua_py.wire import Json, parsing
 from nn.data.source import Source
 from nn.data.table import Table
 from nn.formats import model_file, read_model
 from nn.kernels import require_kernel
+from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.training.presets import JAVA_INPUTS, is_java, precision
+
+MAX_GRAPH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -24,6 +29,7 @@ class Inputs:
 
     tables: dict[str, Table]
     sources: dict[str, Source]
+    graph: Json | None = None
 
     @property
     def table(self) -> Table:
@@ -31,15 +37,17 @@ class Inputs:
 
     def to_json(self) -> Json:
         return {
-            part: [table.to_json(), self.sources[part].to_json()]
-            for part, table in self.tables.items()
+            "tables": {part: table.to_json() for part, table in self.tables.items()},
+            "sources": {part: source.to_json() for part, source in self.sources.items()},
+            "graph": self.graph,
         }
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
         return cls(
-            {part: Table.from_json(table) for part, (table, _) in content.items()},
-            {part: Source.from_json(source) for part, (_, source) in content.items()},
+            {part: Table.from_json(table) for part, table in content["tables"].items()},
+            {part: Source.from_json(source) for part, source in content["sources"].items()},
+            content["graph"],
         )
 
 
@@ -63,7 +71,16 @@ def survey_inputs(storage: Storage, settings: Settings) -> Inputs:
         fields = [field for field in table.fields if field in held_out.fields]
         tables["validation"] = replace(held_out, fields=fields)
         sources["validation"] = found.source(storage, settings)
-    return Inputs(tables, sources)
+    return Inputs(tables, sources, _read_graph(storage, settings["nn.graph"]))
+
+
+def _read_graph(storage: Storage, path: str | None) -> Json | None:
+    if not path:
+        return None
+    data = storage.read(path, MAX_GRAPH_BYTES)
+    with parsing(f"The graph in {path}"):
+        parse = json.loads if path.lower().endswith(".json") else tomllib.loads
+        return Graph.from_json(parse(data.decode("utf-8-sig"))).to_json()
 
 
 def make_plan(storage: Storage, settings: Settings, inputs: Inputs, start: Model | None) -> Plan:
@@ -72,6 +89,8 @@ def make_plan(storage: Storage, settings: Settings, inputs: Inputs, start: Model
     if canonical(settings.required("nn.output")) in {canonical(file.path) for file in files}:
         raise InputError(f"guagua.nn.output ({settings['nn.output']}) is one of the input files.")
     marks: Json = {f"the input {file.path}": [file.size, file.modified] for file in files}
+    if inputs.graph:
+        marks["the graph"] = inputs.graph
     if start:
         marks[f"the model {settings['nn.init.model']}"] = zlib.crc32(model_file.to_bytes(start))
     return Plan(inputs.to_json(), marks)

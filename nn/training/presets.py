@@ -20,6 +20,7 @@ _GUAGUA = {
     "nn.batch.size": 0,
     "encode.numbers": "none",
     "stop.patience": 0,
+    "transport": "zookeeper",
 }
 
 
@@ -35,11 +36,13 @@ def with_presets(settings: Settings) -> Settings:
     defaults: dict[str, Any] = {}
     if encog.has_suffix(settings["nn.output"] or ""):
         defaults |= {"encode.numbers": "zscore", "encode.clip": 0.0}
+    if settings["statistics.log"] or settings["statistics.trace"]:
+        defaults["statistics.enable"] = True
     if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:
         defaults["nn.batch.size"] = 0
     if is_java(settings):
         defaults |= _GUAGUA
-        if settings["nn.task"] != "regression":
+        if "regression" not in settings["nn.task"]:
             count = max(2, settings["nn.output.nodes"] or 1)
             defaults["input.classes"] = [str(number) for number in range(count)]
     settings = settings.with_defaults(defaults)
@@ -58,6 +61,8 @@ def _require_java_could(settings: Settings) -> None:
         "nn.strategy": "gradient_sum",
         "nn.class.weights": [],
         "stop.metric": "loss",
+        "nn.wire.precision": "float64",
+        "input.missing.labels": "error",
     }
     for name, value in fixed.items():
         if settings[name] != value:

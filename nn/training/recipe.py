@@ -21,12 +21,8 @@ class Recipe:
     validation_interval: int
     patience: int
 
-    def validates(self, iteration: int) -> bool:
-        """Whether this iteration's results include the validation rows."""
-        return (iteration - 2) % self.validation_interval == 0 or iteration == self.iterations
 
-
-def make_recipe(settings: Settings, rows: int) -> Recipe:
+def make_recipe(settings: Settings, rows: int, steps_per_round: float) -> Recipe:
     """`rows` is the number of training rows."""
 
     def setting(name: str, fallback: float) -> float:
@@ -34,9 +30,13 @@ def make_recipe(settings: Settings, rows: int) -> Recipe:
 
     batch_size = int(setting("nn.batch.size", max(min(rows // 32, 2048), rows // 1000, 32)))
     is_full = batch_size == 0
+
+    def rounds(steps: int) -> int:
+        return math.ceil(steps / steps_per_round)
+
     steps_per_pass = 1 if is_full else math.ceil(rows / batch_size)
     interval = int(
-        setting("validation.interval", 1 if is_full else min(max(steps_per_pass, 10), 200))
+        setting("validation.interval", rounds(1 if is_full else min(max(steps_per_pass, 10), 200)))
     )
     rule = OPTIMIZERS[settings["nn.algorithm"]]
     # B takes sums, so a rate that suits it shrinks with the rows.
@@ -44,13 +44,14 @@ def make_recipe(settings: Settings, rows: int) -> Recipe:
     return Recipe(
         int(
             setting(
-                "iteration.count", DEFAULT_FULL_BATCH_ITERATIONS if is_full else DEFAULT_ITERATIONS
+                "iteration.count",
+                rounds(DEFAULT_FULL_BATCH_ITERATIONS if is_full else DEFAULT_ITERATIONS),
             )
         ),
         0 if batch_size >= rows else batch_size,
         setting("nn.learning.rate", rule.default_rate / scale),
         setting("nn.dropout", 0.0 if is_full else 0.1),
-        setting("nn.average", 0.0 if is_full else 0.98),
+        setting("nn.average", 0.0 if is_full else 0.98**steps_per_round),
         interval,
-        int(setting("stop.patience", max(200, 12 * interval))),
+        int(setting("stop.patience", max(rounds(200), 12 * interval))),
     )

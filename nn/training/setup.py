@@ -93,7 +93,11 @@ class Setup:
 
 
 def make_setup(
-    settings: Settings, inputs: Inputs, census: Census | None, start: Model | None
+    settings: Settings,
+    inputs: Inputs,
+    census: Census | None,
+    start: Model | None,
+    steps_per_round: float = 1,
 ) -> Setup:
     """There is no census under the Java preset, where the settings alone decide."""
     table = inputs.table
@@ -115,10 +119,10 @@ def make_setup(
     share = 1 - held_out_rate(settings)
     if settings["nn.negative.sample.rate"] < 1 and counts:
         share *= 1 - (1 - settings["nn.negative.sample.rate"]) * counts[0] / total
-    recipe = make_recipe(settings, round(total * share))
+    recipe = make_recipe(settings, round(total * share), steps_per_round)
     setup = Setup(
         encoder,
-        _graph(settings, encoder, recipe.dropout, start),
+        _graph(settings, encoder, recipe.dropout, start, inputs.graph),
         FLAT_SPOT if is_java(settings) else 0.0,
         len(start.bags) if start else settings["nn.bags"],
         recipe,
@@ -137,7 +141,7 @@ def held_out_rate(settings: Settings) -> float:
 
 def _plain_encoder(table: Table, settings: Settings) -> Encoder:
     targets = [
-        class_target(field.name, list(dict.fromkeys(field.classes.values())), settings)
+        class_target(field.name, 0, list(dict.fromkeys(field.classes.values())), settings)
         if field.classes
         else Target(field.name, "regression")
         for field in table.having("label")
@@ -209,13 +213,21 @@ def _class_weights(settings: Settings, target: Target, counts: list[int]) -> lis
     return weights
 
 
-def _graph(settings: Settings, encoder: Encoder, dropout: float, start: Model | None) -> Graph:
+def _graph(
+    settings: Settings,
+    encoder: Encoder,
+    dropout: float,
+    start: Model | None,
+    described: Json | None,
+) -> Graph:
     if start:
         if settings["nn.dropout"] is None:
             return start.graph
         return Graph(
-            replace(v, dropout=dropout) if isinstance(v, Dense) else v for v in start.graph.vertices
+            replace(v, dropout=dropout) if isinstance(v, Dense) else v for v in start.graph.given
         )
+    if described:
+        return Graph.from_json(described)
     head = {"loss": settings["nn.loss"], "activation": settings["nn.output.activation"]}
     tasks = {target.task for target in encoder.targets}
     if encog.has_suffix(settings["nn.output"] or "") and tasks == {"multiclass"}:

@@ -86,7 +86,9 @@ class ShardWriter:
         for field in self._weight_columns:
             rows[:, -1] = batch.numbers(field.name)
         if settings["nn.class.weights"]:
-            rows[:, -1] *= np.array(self._setup.class_weights)[labels.astype(int)]
+            rows[:, -1] *= np.array([*self._setup.class_weights, 1])[
+                np.nan_to_num(labels, nan=-1).astype(int)
+            ]
         if self._part != "train":
             return rows, np.full(batch.rows, VALIDATE, np.uint8)
         name, positions = self._identify(split, offset + np.arange(batch.rows))

@@ -1,17 +1,21 @@
 """What `inspect` makes of a job's znodes, whether we run the job or Java does."""
 
 import math
+from dataclasses import replace
 
 from guagua_py.api import Step
 from guagua_py.config import Settings
 from guagua_py.coordination.admin import JobView
+from guagua_py.coordination.job import commit_path
 from guagua_py.coordination.seat import DONE, FAILURE
+from guagua_py.coordination.snapshots import Pointer, read_snapshot_file
 from guagua_py.errors import InputError
+from guagua_py.storage import Storage
 from guagua_py.wire import SERIALIZERS, Arrays, Json, parsing, unpack
 from nn.formats.encog import plain_model
 from nn.model.model import Model
 from nn.params import NNParams
-from nn.training.master import model_so_far
+from nn.training.outcome import history_of, model_so_far
 from nn.training.plan import Inputs
 from nn.training.presets import JAVA_INPUTS
 
@@ -21,6 +25,9 @@ _MAGICS = {b"\x1f\x8b": "gzip", b"BZ": "bzip2"}
 def _last_step(view: JobView) -> Step[NNParams] | None:
     if view.result is None:
         return None
+    if Pointer.within(view.result):  # The weights are in the commit file.
+        errors = {name: view.figures[name] for name in ("train_error", "test_error")}
+        return Step(NNParams(**errors), figures=view.figures)
     with parsing(f"The master's znode of iteration {view.iteration} is damaged"):
         # Java stores no word of its serializer, but plain bytes start with 0 or 1.
         serializer = SERIALIZERS[_MAGICS.get(view.result[:2], "plain")]
@@ -55,7 +62,10 @@ def job_status(view: JobView) -> Json:
         "train_error": _finite(result.train_error) if view.iteration > 1 else None,
         "test_error": _finite(result.test_error) if view.iteration > 1 else None,
         "best_iteration": figures.get("best_iteration"),
-        "weights": result.weights.size,
+        "weights": figures.get("weights", result.weights.size),
+        "transport": "direct" if Pointer.within(view.result) else "zookeeper",
+        "updater": figures.get("updater"),
+        "history": history_of(step) if step else [],
         "master": min(masters, key=lambda bid: bid[-10:], default=None),
         "standbys": max(0, len(masters) - 1),
         "workers": workers,
@@ -65,6 +75,10 @@ def job_status(view: JobView) -> Json:
 
 def job_model(view: JobView, settings: Settings) -> Model:
     """The best model so far. A Java master's network has to be described by the settings."""
+    if view.charter and Pointer.within(view.result):
+        path = commit_path(view.charter.output, settings["app.id"])
+        snapshot = read_snapshot_file(Storage(settings), path)
+        view = replace(view, result=snapshot.result, state=snapshot.state)
     step = _last_step(view)
     if step is None:
         raise InputError("The job has published no weights yet.")

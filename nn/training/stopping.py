@@ -16,7 +16,9 @@ def score_histogram(scores: Array, labels: Array, weights: Array) -> Array:
     scores = np.clip(np.nan_to_num(scores), 1e-12, 1 - 1e-12)
     places = (np.log(scores / (1 - scores)) / _LOGIT_RANGE + 1) * SCORE_BINS / 2
     bins = np.clip(places, 0, SCORE_BINS - 1).astype(int)
-    return np.bincount(bins + SCORE_BINS * (labels == 1), weights, 2 * SCORE_BINS)
+    return np.bincount(
+        bins + SCORE_BINS * (labels == 1), weights * ~np.isnan(labels), 2 * SCORE_BINS
+    )
 
 
 def validation_metric(settings: Settings, sums: Array) -> float:
@@ -30,18 +32,19 @@ def validation_metric(settings: Settings, sums: Array) -> float:
 
 
 def keep_best(
-    best: Arrays, settings: Settings, metric: float, loss: float, iteration: int, weights: Array
+    best: Arrays, settings: Settings, sums: Array, iteration: int, weights: Array
 ) -> Arrays:
     """The loss breaks ties, and decides alone where the metric is undefined."""
-    rank = np.nan_to_num(metric if settings["stop.metric"] == "loss" else -metric), loss
-    if best and rank >= tuple(best["rank"]):
+    metric = validation_metric(settings, sums)
+    rank = (
+        np.nan_to_num(metric if settings["stop.metric"] == "loss" else -metric),
+        sums[0] / sums[1],
+    )
+    # A verdict that lacks a worker's rows cannot be compared with one that has them.
+    if best and np.isclose(best["rows"], sums[1]) and rank >= tuple(best["rank"]):
         return best
-    return {
-        "rank": np.array(rank),
-        "metric": np.array(metric),
-        "iteration": np.array(iteration),
-        "weights": weights,
-    }
+    described = {"rank": rank, "metric": metric, "iteration": iteration, "rows": sums[1]}
+    return {name: np.array(value) for name, value in described.items()} | {"weights": weights}
 
 
 def watch_convergence(window: Arrays, interval: int, error: float) -> tuple[Arrays, bool]:

@@ -1,6 +1,7 @@
 """The `nn` worker: it parses its splits once, then computes on the published weights."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 from guagua_py.api import Worker
@@ -14,17 +15,26 @@ from nn.params import NNParams
 from nn.training.census import Census
 from nn.training.exact import Grid
 from nn.training.learner import Learner
+from nn.training.messages import get_vector, grouped, in_group, put_vector
 from nn.training.plan import Inputs, initial_model
 from nn.training.presets import is_java, precision
 from nn.training.setup import Setup, make_setup
 from nn.training.shard import ShardWriter, open_shard
-from nn.training.strategy import make_strategy
+from nn.training.strategies import TrainingMaster, TrainingWorker
 
 
 class NNWorker(Worker[NNParams]):
-    def __init__(self, settings: Settings, inputs: Inputs, number: int, scratch: Path) -> None:
-        self._settings, self._inputs, self._scratch = settings, inputs, scratch
-        self._storage, self._strategy = Storage(settings, patient=True), make_strategy(settings)
+    def __init__(
+        self,
+        settings: Settings,
+        inputs: Inputs,
+        strategy: TrainingMaster,
+        number: int,
+        scratch: Path,
+    ) -> None:
+        self._settings, self._inputs, self._strategy = settings, inputs, strategy
+        self._number, self._scratch = number, scratch
+        self._storage = Storage(settings, patient=True)
         self._splits = {
             part: deal(source.splits, settings["worker.number"])[number - 1]
             for part, source in inputs.sources.items()
@@ -32,33 +42,46 @@ class NNWorker(Worker[NNParams]):
         # A cache is valid for these very files and settings only.
         self._key = _digest(inputs.to_json(), settings.decisive(), number)
         self._parsed = scratch / f"parsed-{self._key}"
-        self._ready: tuple[Setup, Learner] | None = None
+        self._worker: TrainingWorker | None = None
 
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
         if last is None:
-            notes, arrays = cached(self._parsed, self._parse)
-            return NNParams() if is_java(self._settings) else NNParams(notes=notes, arrays=arrays)
-        setup, learner = self._ready = self._ready or self._prepare(constants)
-        if last.weights.size != setup.bags * setup.program.weight_count:
-            raise InputError(
-                f"The master sent {last.weights.size} weights, but this worker's network has "
-                f"{setup.bags * setup.program.weight_count}. Give every role the same settings."
-            )
-        learner.begin(iteration, Grid(*last.notes["grid"]) if "grid" in last.notes else None)
-        update = self._strategy.work(learner, last.weights)
-        result = NNParams(
-            train_error=_mean(learner.loss, learner.weight),
-            train_size=learner.rows,
-            gradients=update.vector,
+            with self.stopwatch.phase("loading"):
+                notes, arrays = cached(self._parsed, self._parse)
+            result = NNParams(notes=notes, arrays=arrays)
+        else:
+            if self._worker is None:
+                with self.stopwatch.phase("loading"):
+                    self._worker = self._strategy.make_worker(self._prepare(constants, last))
+            with self.stopwatch.phase("computing"):
+                result = self._work(self._worker, iteration, last)
+        result.notes["timing"] = (
+            {f"worker {self._number}": self.stopwatch.drain()} if self.stopwatch.is_on else {}
         )
-        if setup.recipe.validates(iteration):
+        return replace(result, notes={}, arrays={}) if is_java(self._settings) else result
+
+    def _work(self, worker: TrainingWorker, iteration: int, last: NNParams) -> NNParams:
+        learner, weights = worker.learner, get_vector(last, "weights")
+        is_exact = "grid" in last.notes and self._strategy.adds_up
+        learner.begin(iteration, Grid(*last.notes["grid"]) if is_exact else None)
+        sent = worker.work(weights, grouped(last.arrays).get("shared", {}))
+        result = NNParams(train_error=_mean(learner.loss, learner.weight), train_size=learner.rows)
+        result.arrays = in_group("own", sent.arrays)
+        put_vector(result, "gradients", sent.vector, self._settings["nn.wire.precision"])
+        result.notes = {
+            "loss": learner.loss,
+            "weight": learner.weight,
+            "workers": [self._number],
+            "judges": [],
+        }
+        judged, pending = last.notes.get("judge", (None, ()))
+        if self._number in pending or is_java(self._settings):
             sums = result.arrays["validation"] = learner.validate(
-                last.arrays.get("average", last.weights)
+                last.arrays.get("judged", weights)
             )
             result.test_error = _mean(sums[0], sums[1])
-        result.notes = {"loss": learner.loss, "weight": learner.weight, "peak": learner.peak}
-        if is_java(self._settings):
-            result.notes, result.arrays = {}, {}
+            result.notes |= {"judged": judged, "judges": [self._number]}
+        result.notes["peak"] = learner.peak
         return result
 
     def _parse(self, folder: Path) -> Summary:
@@ -71,7 +94,7 @@ class NNWorker(Worker[NNParams]):
                 )
         return census.to_bundle()
 
-    def _prepare(self, constants: Json) -> tuple[Setup, Learner]:
+    def _prepare(self, constants: Json, last: NNParams) -> Learner:
         settings = self._settings
         if constants:
             setup = Setup.from_json(constants)
@@ -81,6 +104,11 @@ class NNWorker(Worker[NNParams]):
             raise InputError(
                 "The master published no preprocessing. A Java master needs "
                 "guagua.nn.preset=guagua."
+            )
+        if last.weights.size not in (0, count := setup.bags * setup.program.weight_count):
+            raise InputError(
+                f"The master sent {last.weights.size} weights, but this worker's network has "
+                f"{count}. Give every role the same settings."
             )
 
         def encode(folder: Path) -> Summary:
@@ -96,7 +124,7 @@ class NNWorker(Worker[NNParams]):
         parts, _ = cached(folder, encode)
         width, kind = setup.encoder.row_width, precision(settings)
         shards = [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
-        return setup, Learner(settings, setup, shards)
+        return Learner(settings, setup, shards, self._number)
 
 
 def _digest(*parts: object) -> str:

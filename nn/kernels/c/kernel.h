@@ -115,8 +115,9 @@ static TARGET void score(Block *b, double totals[2]) {
     for (long row = 0; row < b->count; row++) {
         const float *target = b->rows[row] + net->target_column, weight = b->rows[row][net->row_width - 1];
         for (long o = 0; o < s->outputs; o++) {
-            targets[row * s->out_row + o] = net->target_is_class ? target[0] == o : target[o];
-            weights[row * s->out_row + o] = weight;
+            float given = target[net->target_is_class ? 0 : o];
+            targets[row * s->out_row + o] = net->target_is_class ? given == o : isnan(given) ? 0 : given;
+            weights[row * s->out_row + o] = isnan(given) ? 0 : weight;
         }
         weight_sum += weight;
     }

@@ -1,0 +1,27 @@
+"""The public names of the training strategies. `docs/strategies.md` explains them."""
+
+from nn.training.descent import Descent
+from nn.training.learner import Learner
+from nn.training.strategies import (
+    Asynchronous,
+    Contribution,
+    GradientSharing,
+    GradientSum,
+    Merged,
+    ParameterAveraging,
+    TrainingMaster,
+    TrainingWorker,
+)
+
+__all__ = [
+    "Asynchronous",
+    "Contribution",
+    "Descent",
+    "GradientSharing",
+    "GradientSum",
+    "Learner",
+    "Merged",
+    "ParameterAveraging",
+    "TrainingMaster",
+    "TrainingWorker",
+]

@@ -1,0 +1,132 @@
+"""Lays data sets out as a table, so that they train by the same path as any other."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
+from nn.data.datasets import DataSet, MultiDataSet
+from nn.model.graph import Graph
+from nn.model.vertices import Embedding, Input, Output, Vertex
+
+
+@dataclass(frozen=True)
+class Tabulation:
+    """The arrays of a set belong to the graph's inputs, and to its outputs, in their order."""
+
+    graph: Graph
+    """With every input's and output's columns named."""
+    inputs: list[list[str]]
+    outputs: list[list[str]]
+    tasks: list[str]
+    widths: list[int]
+    categorical: list[str]
+
+    @classmethod
+    def of(cls, graph: Graph, first: DataSet | MultiDataSet) -> "Tabulation":
+        example = _multi(first)
+        entries = [v for v in graph.given if isinstance(v, Input | Embedding)]
+        exits = [v for v in graph.given if isinstance(v, Output)]
+        if (len(entries), len(exits)) != (len(example.features), len(example.labels)):
+            raise InputError(
+                f"The network has {len(entries)} inputs and {len(exits)} outputs, but the data has "
+                f"{len(example.features)} feature and {len(example.labels)} label arrays."
+            )
+        named: dict[str, Vertex] = {}
+        inputs, outputs, tasks = [], [], []
+        for entry, array in zip(entries, example.features, strict=True):
+            given = [entry.column] if isinstance(entry, Embedding) else entry.columns
+            inputs.append(list(given or _names(entry, array.shape[1])))
+            named[entry.name] = (
+                replace(entry, columns=inputs[-1]) if isinstance(entry, Input) else entry
+            )
+        for exit, array in zip(exits, example.labels, strict=True):
+            tasks.append(_task(exit, array))
+            outputs.append(
+                list(
+                    exit.labels or _names(exit, 1 if tasks[-1] == "multiclass" else array.shape[1])
+                )
+            )
+            named[exit.name] = replace(exit, labels=outputs[-1])
+        categorical = [entry.column for entry in entries if isinstance(entry, Embedding)]
+        widths = [array.shape[1] for array in example.labels]
+        return cls(
+            Graph(named.get(v.name, v) for v in graph.given),
+            inputs,
+            outputs,
+            tasks,
+            widths,
+            categorical,
+        )
+
+    def values(self) -> Json:
+        """The settings that describe the table. The arrays are taken to be scaled already."""
+        values: Json = {
+            "input.label": [name for names in self.outputs for name in names],
+            "nn.task": [
+                task for task, names in zip(self.tasks, self.outputs, strict=True) for _ in names
+            ],
+            "input.categorical": self.categorical,
+            "input.missing.labels": "mask",
+            "encode.numbers": "none",
+        }
+        if self.tasks[0] == "binary" or (self.tasks[0] == "multiclass" and self.widths[0] > 1):
+            values["input.classes"] = list(
+                range(2 if self.tasks[0] == "binary" else self.widths[0])
+            )
+        return values
+
+    def frame(self, data: DataSet | MultiDataSet) -> pl.DataFrame:
+        """A masked cell becomes a missing one."""
+        multi, columns = _multi(data), dict[str, pl.Series]()
+        slots = zip(
+            [*self.inputs, *self.outputs],
+            [*multi.features, *multi.labels],
+            [*multi.feature_masks, *multi.label_masks],
+            [*[None] * len(self.inputs), *self.tasks],
+            strict=False,
+        )
+        for names, array, mask, task in slots:
+            absent = (
+                np.zeros(array.shape, bool)
+                if mask is None
+                else np.broadcast_to(mask == 0, array.shape)
+            )
+            if task == "multiclass" and array.shape[1] > 1:
+                array, absent = (
+                    array.argmax(axis=1)[:, None],
+                    np.reshape(absent.any(axis=1), (-1, 1)),
+                )
+            if array.shape[1] != len(names):
+                raise InputError(
+                    f"The array for {names[0]} has {array.shape[1]} columns, not {len(names)}."
+                )
+            for name, cells, holes in zip(names, array.T, absent.T, strict=True):
+                columns[name] = pl.Series(name, cells).scatter(np.flatnonzero(holes), None)
+        if len(multi.features + multi.labels) != len(self.inputs + self.outputs):
+            raise InputError("The data sets have different numbers of inputs and outputs.")
+        return pl.DataFrame(columns)
+
+
+def _multi(data: DataSet | MultiDataSet) -> MultiDataSet:
+    multi = data.to_multi() if isinstance(data, DataSet) else data
+    if odd := [array.shape for array in multi.features + multi.labels if array.ndim != 2]:
+        raise InputError(f"Training takes 2-D arrays, not one of shape {odd[0]}. Flatten it.")
+    return multi
+
+
+def _names(vertex: Vertex, count: int) -> list[str]:
+    return [vertex.name] if count == 1 else [f"{vertex.name}_{number}" for number in range(count)]
+
+
+def _task(output: Output, labels: Array) -> str:
+    """By the output's loss or, without one, by the first set's labels."""
+    if output.loss:
+        return {"softmax": "multiclass", "logistic": "binary"}.get(output.loss, "regression")
+    if labels.dtype.kind in "OU":
+        return "multiclass"
+    if not np.isin(labels, (0, 1)).all():
+        return "regression"
+    return "multiclass" if labels.shape[1] > 1 and (labels.sum(axis=1) == 1).all() else "binary"

@@ -1,0 +1,110 @@
+"""Statistics on where a job's time goes: the totals, their summary, and two kinds of log."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Self, TextIO
+
+from guagua_py.api import Listener
+from guagua_py.errors import InputError
+from guagua_py.wire import Json
+
+
+def add_round(totals: Json | None, measured: Json) -> Json:
+    """`measured` is what each role's stopwatch gave this round. The result is a new object."""
+    seconds = {role: Counter(phases) for role, phases in (totals or {}).get("seconds", {}).items()}
+    sent: Counter[str] = Counter((totals or {}).get("bytes", {}))
+    for role, watch in measured.items():
+        sent[role] += watch["bytes"]
+        for phase, _, length in watch["spans"]:
+            seconds.setdefault(role, Counter())[phase] += length
+    busy = {
+        role: sum(s for p, s in phases.items() if p != "waiting")
+        for role, phases in seconds.items()
+    }
+    slowest = max((role for role in busy if role != "master"), key=busy.__getitem__, default=None)
+    # A round is the slowest worker's work, then the master's, and the messages in between.
+    path = Counter({p: s for p, s in seconds.get("master", {}).items() if p != "waiting"})
+    path.update(seconds.get(slowest or "", {}))
+    path["waiting"] = max(0, path["waiting"] - busy.get("master", 0))
+    return {
+        "rounds": (totals or {}).get("rounds", 0) + 1,
+        "seconds": {role: dict(phases) for role, phases in seconds.items()},
+        "bytes": dict(sent),
+        "bottleneck": path.most_common(1)[0][0],
+        "slowest_worker": slowest,
+    }
+
+
+def summarise_timing(totals: Json) -> list[str]:
+    lines = [
+        f"{role}: "
+        + ", ".join(f"{phase} {seconds:.2f} s" for phase, seconds in sorted(phases.items()))
+        + f", sent {totals['bytes'][role] / 1e6:.1f} MB"
+        for role, phases in totals["seconds"].items()
+    ]
+    verdict = (
+        f"The bottleneck is {totals['bottleneck']}; the slowest is {totals['slowest_worker']}."
+    )
+    return [*lines, verdict]
+
+
+class TimingLogs(Listener):
+    """Writes each round as a JSON line, and as events of a trace that Perfetto opens."""
+
+    def __init__(self, lines_path: str | None, trace_path: str | None) -> None:
+        self._lines, self._trace = _open(lines_path), _open(trace_path)
+        self._tracks: dict[str, int] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._trace:
+            self._trace.write("\n]\n" if self._tracks else "[]\n")
+        for file in filter(None, (self._lines, self._trace)):
+            file.close()
+
+    def on_iteration(self, iteration: int, figures: Json) -> None:
+        for role, watch in figures.get("measured", {}).items():
+            seconds: Counter[str] = Counter()
+            for phase, start, length in watch["spans"]:
+                seconds[phase] += length
+                self._event(
+                    role,
+                    name=phase,
+                    ph="X",
+                    ts=start * 1e6,
+                    dur=length * 1e6,
+                    args={"iteration": iteration},
+                )
+            if self._lines:
+                errors = {name: figures[name] for name in ("train_error", "test_error")}
+                line = {
+                    "iteration": iteration,
+                    "role": role,
+                    "seconds": seconds,
+                    "bytes": watch["bytes"],
+                }
+                self._lines.write(json.dumps(line | errors) + "\n")
+
+    def _event(self, role: str, **event: object) -> None:
+        if self._trace:
+            before = ",\n" if self._tracks else "[\n"
+            if role not in self._tracks:
+                self._tracks[role] = len(self._tracks) + 1
+                title = {"name": "thread_name", "ph": "M", "args": {"name": role}}
+                before += json.dumps(title | {"pid": 1, "tid": self._tracks[role]}) + ",\n"
+            self._trace.write(before + json.dumps(event | {"pid": 1, "tid": self._tracks[role]}))
+
+
+def _open(path: str | None) -> TextIO | None:
+    if not path:
+        return None
+    if "://" in path:
+        raise InputError(f"Cannot write {path}: statistics go to a local file.")
+    try:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        return Path(path).open("w", buffering=1)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
