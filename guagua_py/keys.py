@@ -112,6 +112,9 @@ SPARK_KEYS = (
         "If unset, they need this Python at the same path."),
     _operational("environment.packages", TEXTS, [],
         "Further installed projects for `guagua-nn pack` to take along, such as plug-ins."),
+    _operational("staging.dir", TEXT, None,
+        "Where the rows of a DataFrame or an RDD lie while they train. If unset, "
+        "`.guagua-staging` in your HDFS home, or with no HDFS the temporary folder."),
     _operational("slots.timeout", DURATION, None,
         "How long Spark may take to start one more role while some still lack a slot. "
         "If unset, 20 s, and on YARN `recovery.timeout`."),

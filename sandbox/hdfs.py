@@ -3,26 +3,28 @@
 import signal
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from xml.etree import ElementTree
 
 from guagua_py.launch.java import JavaServer, find_java, free_port, resolve_jars
+from guagua_py.storage.hadoop_conf import write_site
 
 ARTIFACTS = [f"org.apache.hadoop:hadoop-{part}:3.4.2" for part in ("hdfs", "hdfs-client", "common")]
 NAME_NODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
 DATA_NODE = "org.apache.hadoop.hdfs.server.datanode.DataNode"
-_START_SECONDS = 180
-_OPEN_TO_JERSEY = "--add-opens=java.base/java.lang=ALL-UNNAMED"
+START_SECONDS = 180
+OPEN_TO_JERSEY = "--add-opens=java.base/java.lang=ALL-UNNAMED"
 
 
-def write_site(path: Path, values: dict[str, object]) -> None:
-    root = ElementTree.Element("configuration")
-    for name, value in values.items():
-        entry = ElementTree.SubElement(root, "property")
-        ElementTree.SubElement(entry, "name").text = name
-        ElementTree.SubElement(entry, "value").text = str(value)
-    ElementTree.ElementTree(root).write(path)
+def new_conf(conf: Path, pages: Sequence[str] = ()) -> None:
+    conf.mkdir(parents=True)
+    for page in pages:  # The jars lack the web pages, and the servers only insist on their folders.
+        (conf / "webapps" / page).mkdir(parents=True)
+    (conf / "log4j.properties").write_text(
+        "log4j.rootLogger=WARN,out\nlog4j.appender.out=org.apache.log4j.ConsoleAppender\n"
+        "log4j.appender.out.layout=org.apache.log4j.SimpleLayout\n"
+    )
 
 
 class Hdfs:
@@ -31,16 +33,13 @@ class Hdfs:
         self.web_port = free_port()
         self.web_address = f"http://127.0.0.1:{self.web_port}"
         self._servers: dict[str, JavaServer] = {}
-        # The jars lack the web pages, and the servers only insist on their folders.
-        for page in ("hdfs", "datanode", "static"):
-            (self.conf / "webapps" / page).mkdir(parents=True)
-        (self.conf / "log4j.properties").write_text(
-            "log4j.rootLogger=WARN,out\nlog4j.appender.out=org.apache.log4j.ConsoleAppender\n"
-            "log4j.appender.out.layout=org.apache.log4j.SimpleLayout\n"
-        )
-        core = {"fs.defaultFS": f"hdfs://127.0.0.1:{free_port()}", "hadoop.tmp.dir": folder}
-        write_site(self.conf / "core-site.xml", core | {"ipc.client.connect.retry.interval": 100})
-        site: dict[str, object] = {
+        new_conf(self.conf, ("hdfs", "datanode", "static"))
+        self._core: dict[str, object] = {
+            "fs.defaultFS": f"hdfs://127.0.0.1:{free_port()}",
+            "hadoop.tmp.dir": folder,
+            "ipc.client.connect.retry.interval": 100,
+        }
+        self._site: dict[str, object] = {
             "dfs.namenode.http-address": f"127.0.0.1:{self.web_port}",
             "dfs.datanode.hostname": "127.0.0.1",
             "dfs.replication": 1,
@@ -49,16 +48,12 @@ class Hdfs:
             "dfs.namenode.safemode.min.datanodes": 1,
             "dfs.namenode.resource.du.reserved": 0,
         }
-        site |= {
+        self._site |= {
             f"dfs.datanode.{n}": "127.0.0.1:0" for n in ("address", "http.address", "ipc.address")
         }
-        write_site(self.conf / "hdfs-site.xml", site)
-        self._java = [
-            "-Xmx512m",
-            _OPEN_TO_JERSEY,
-            "-cp",
-            f"{self.conf}:{resolve_jars(ARTIFACTS)}/*",
-        ]
+        write_site(self.conf / "core-site.xml", self._core)
+        write_site(self.conf / "hdfs-site.xml", self._site)
+        self._java = ["-Xmx512m", OPEN_TO_JERSEY, "-cp", f"{self.conf}:{resolve_jars(ARTIFACTS)}/*"]
 
     def start(self) -> None:
         self.run(NAME_NODE, "-format", "-nonInteractive")
@@ -71,7 +66,7 @@ class Hdfs:
             b"GET /jmx?get=Hadoop:service=NameNode,name=NameNodeInfo::Safemode HTTP/1.0\r\n\r\n"
         )
         self._servers[NAME_NODE].await_answer(
-            self.web_port, request, b'"Safemode" : ""', _START_SECONDS
+            self.web_port, request, b'"Safemode" : ""', START_SECONDS
         )
 
     def kill_name_node(self) -> None:
@@ -80,17 +75,18 @@ class Hdfs:
     def set_safe_mode(self, on: bool) -> None:
         self.run("org.apache.hadoop.hdfs.tools.DFSAdmin", "-safemode", "enter" if on else "leave")
 
-    def run(self, main: str, *arguments: str) -> None:
-        command = [find_java() or "java", "-XX:TieredStopAtLevel=1", *self._java, main, *arguments]
-        subprocess.run(command, check=True, capture_output=True, timeout=_START_SECONDS)
+    def run(self, *arguments: str) -> None:
+        """Java's flags, if any, then a main class and its arguments."""
+        command = [find_java() or "java", "-XX:TieredStopAtLevel=1", *self._java, *arguments]
+        subprocess.run(command, check=True, capture_output=True, timeout=START_SECONDS)
 
     def stop(self) -> None:
         for server in self._servers.values():
             server.stop()
 
-    def _start(self, main: str) -> None:
-        log = self._folder / f"{main.rpartition('.')[2]}.log"
-        self._servers[main] = JavaServer([*self._java, main], log)
+    def _start(self, main: str, *flags: str, name: str = "") -> None:
+        log = self._folder / f"{name or main.rpartition('.')[2]}.log"
+        self._servers[name or main] = JavaServer([*flags, *self._java, main], log)
 
 
 def main() -> None:

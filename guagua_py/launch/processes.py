@@ -8,13 +8,14 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from guagua_py.coordination.job import Job
+from guagua_py.config import Entry
 from guagua_py.errors import revive
-from guagua_py.keys import CORES
 from guagua_py.launch.crew import Died, Event, Events, Failed, Finished, Progress
+from guagua_py.wire import Json
 
 log = logging.getLogger("guagua")
 
@@ -25,20 +26,31 @@ _KEEP_FREED_MEMORY = {
 }
 
 
+def whereabouts(kind: type) -> Json:
+    """How another process finds an application's class."""
+    return {
+        "module": kind.__module__,
+        "file": inspect.getfile(kind),
+        "class": kind.__name__,
+        "path": sys.path,
+    }
+
+
+def thread_limits(threads: int) -> dict[str, str]:
+    pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+    return dict.fromkeys(pools, str(max(1, threads)))
+
+
 class ProcessCrew:
-    def __init__(self, job: Job, scratch: Path) -> None:
-        kind = type(job.application)
-        self._orders = {
-            "module": kind.__module__,
-            "file": inspect.getfile(kind),
-            "class": kind.__name__,
-            "path": sys.path,
-            "entries": [vars(entry) for entry in job.settings.entries],
+    def __init__(
+        self, application: Json, entries: Sequence[Entry], scratch: Path, threads: int
+    ) -> None:
+        """`application` comes from `whereabouts`, and `threads` is each role's share."""
+        self._orders = application | {
+            "entries": [vars(entry) for entry in entries],
             "scratch": str(scratch),
         }
-        threads = str(max(1, CORES // job.worker_count))
-        pools = ("POLARS_MAX_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
-        self._environment = dict.fromkeys(pools, threads) | _KEEP_FREED_MEMORY | dict(os.environ)
+        self._environment = thread_limits(threads) | _KEEP_FREED_MEMORY | dict(os.environ)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
         self.events = Events()
 

@@ -6,9 +6,10 @@ import shutil
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
-from guagua_py.api import Application, Listener, wants_stop
+from guagua_py.api import Application, Listener, Plan, wants_stop
 from guagua_py.config import Settings, entries_from, read_entries
 from guagua_py.coordination.admin import stop_job
 from guagua_py.coordination.driver import drive
@@ -17,10 +18,10 @@ from guagua_py.coordination.lifecycle import open_job, reset_job
 from guagua_py.coordination.memory import MemoryServer
 from guagua_py.coordination.seat import SUBMITTER, Seat
 from guagua_py.errors import GuaguaError, InputError
-from guagua_py.keys import FRAMEWORK_KEYS, IN_MEMORY
+from guagua_py.keys import CORES, FRAMEWORK_KEYS, IN_MEMORY
 from guagua_py.launch.crew import Crew, RoleLostError, supervise
 from guagua_py.launch.private_zookeeper import PrivateZooKeeper, find_classpath
-from guagua_py.launch.processes import ProcessCrew
+from guagua_py.launch.processes import ProcessCrew, whereabouts
 from guagua_py.launch.roles import session
 from guagua_py.launch.scratch import new_scratch
 from guagua_py.launch.teardown import tear_down
@@ -50,6 +51,10 @@ def run_job(
     if not settings["app.id"]:
         app_id = f"job_{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(2)}"
         settings = settings.with_values({"app.id": app_id})
+    if settings["launcher"] == "spark":
+        from guagua_py.launch.spark.crew import require_fit  # Other jobs need no pyspark.
+
+        require_fit(kind(settings))
     with ExitStack() as stack:
         private = None if settings["zk.servers"] else _start_private_zookeeper()
         if private:
@@ -77,21 +82,29 @@ def run_job(
             if wants_stop(listeners, iteration, figures):
                 drive(stop_job(job.app_id), store, job.outage_patience)
 
-        threaded = memory or settings["launcher"] == "threads"
-        crew: Crew = (
-            ThreadCrew(job, plan, scratch, memory) if threaded else ProcessCrew(job, scratch)
-        )
+        crew = _make_crew(job, plan, scratch, memory)
         resumable = False
         try:
             for listener in listeners:
                 listener.on_start(job.app_id, None if memory else settings["zk.servers"])
-            supervise(crew, settings, on_progress)
+            supervise(crew, job, on_progress)
         except (KeyboardInterrupt, RoleLostError):
             resumable = True
             raise
         finally:
             tear_down(job, store, resumable, crew)
     return job.output_path
+
+
+def _make_crew(job: Job, plan: Plan, scratch: Path, memory: MemoryServer | None) -> Crew:
+    if job.settings["launcher"] == "spark":
+        from guagua_py.launch.spark.crew import SparkCrew
+
+        return SparkCrew(job, plan, scratch)
+    if memory or job.settings["launcher"] == "threads":
+        return ThreadCrew(job, plan, scratch, memory)
+    application = whereabouts(type(job.application))
+    return ProcessCrew(application, job.settings.entries, scratch, CORES // job.worker_count)
 
 
 def _start_private_zookeeper() -> PrivateZooKeeper | None:

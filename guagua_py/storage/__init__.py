@@ -1,19 +1,23 @@
 """Local files and HDFS behind one door, with errors that name the path."""
 
 import io
+import json
 import re
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
 from guagua_py.config import Settings
 from guagua_py.errors import GuaguaError, InputError
+from guagua_py.storage.cluster import TOKENS_VARIABLE, Cluster
 from guagua_py.storage.filesystem import FileStatus, FileSystem
 from guagua_py.storage.hadoop_conf import web_addresses
 from guagua_py.storage.local import LocalFileSystem
 
 _STAGED = ".staged"
+_AUTHORITY = re.compile(r"(\w+)://([^/]*)")
 
 
 class Storage:
@@ -84,6 +88,22 @@ class Storage:
             raise InputError(f"Cannot write {path}: it is a folder. Name a file.")
         self.delete(self.stage(path, b"probe"))
 
+    def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
+        """How many bytes of this range each machine stores."""
+        with self._system(path, "read") as system:
+            return system.hosts(path, offset, length) if isinstance(system, Cluster) else Counter()
+
+    @contextmanager
+    def delegated(self, paths: Iterable[str]) -> Iterator[dict[str, str]]:
+        """Environment variables with which a process that has no ticket acts for us meanwhile."""
+        tokens: dict[str, str] = {}
+        with ExitStack() as stack:
+            for path in {found[0] for path in paths if (found := _AUTHORITY.match(path))}:
+                with self._system(f"{path}/", "get a token for") as system:
+                    if isinstance(system, Cluster):
+                        tokens |= stack.enter_context(system.delegated())
+            yield {TOKENS_VARIABLE: json.dumps(tokens)} if tokens else {}
+
     @contextmanager
     def _system(self, path: str, verb: str) -> Iterator[FileSystem]:
         try:
@@ -95,7 +115,7 @@ class Storage:
             ) from error
 
     def _resolve(self, path: str) -> FileSystem:
-        found = re.match(r"(\w+)://([^/]*)", path)
+        found = _AUTHORITY.match(path)
         if found is None or found[0] == "file://":
             return self._systems[""]
         if found[1] not in ("hdfs", "webhdfs", "swebhdfs"):
@@ -104,7 +124,7 @@ class Storage:
             from guagua_py.storage.webhdfs import WebHdfs  # Local jobs skip its import time.
 
             urls = web_addresses(found[1], found[2], self._settings["hdfs.web.address"])
-            self._systems[found[0]] = WebHdfs(urls, self._settings["hdfs.user"], self._patience)
+            self._systems[found[0]] = WebHdfs(urls, self._settings, self._patience)
         return self._systems[found[0]]
 
 

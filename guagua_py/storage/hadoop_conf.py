@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -56,6 +57,21 @@ def read_site() -> dict[str, str]:
             if path.exists():
                 values |= _read_file(path, _MAX_DEPTH)
     return {name: _expand(value, values) for name, value in values.items()}
+
+
+def write_site(path: Path, values: Mapping[str, object]) -> None:
+    root = ElementTree.Element("configuration")
+    for name, value in values.items():
+        entry = ElementTree.SubElement(root, "property")
+        ElementTree.SubElement(entry, "name").text = name
+        ElementTree.SubElement(entry, "value").text = str(value)
+    ElementTree.ElementTree(root).write(path)
+
+
+def address_settings() -> dict[str, str]:
+    """The part of the site that `web_addresses` reads. The rest may hold passwords."""
+    names = ("fs.defaultFS", "dfs.http.policy", "dfs.ha.namenodes.", "dfs.namenode.http")
+    return {name: value for name, value in read_site().items() if name.startswith(names)}
 
 
 def _read_file(path: Path, depth: int) -> dict[str, str]:

@@ -5,25 +5,32 @@ import io
 import logging
 import os
 import re
+import threading
 import time
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO, TypeVar
 
 import hdfs
 import requests
 import urllib3
 
-from guagua_py.errors import GuaguaError
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError, InputError
 from guagua_py.storage.filesystem import FileStatus
+from guagua_py.storage.hdfs_session import HdfsSession, without_tokens
 
 T = TypeVar("T")
 
 _MAX_REQUEST_BYTES = 16 << 20
+_RENEWAL_RETRY_SECONDS = 600
 _LASTING_ERRORS = {
     "FileNotFoundException": errno.ENOENT,
     "AccessControlException": errno.EACCES,
     "AuthorizationException": errno.EACCES,
     "SecurityException": errno.EACCES,
+    "InvalidToken": errno.EACCES,
     "ParentNotDirectoryException": errno.ENOTDIR,
     "FileAlreadyExistsException": errno.EEXIST,
     "InvalidPathException": errno.EINVAL,
@@ -34,10 +41,17 @@ _LASTING_ERRORS = {
 # KeyError and ValueError are what the package raises when something other than HDFS answers.
 _PASSING_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, KeyError, ValueError)
 
+log = logging.getLogger("guagua")
 logging.getLogger("hdfs").addHandler(logging.NullHandler())
 
 
-class _Client(hdfs.InsecureClient):  # type: ignore[misc]
+class _Client(hdfs.Client):  # type: ignore[misc]
+    # The package turns each name into the operation that it spells.
+    _get_file_block_locations = hdfs.client._Request("GET")
+    _get_delegation_token = hdfs.client._Request("GET")
+    _renew_delegation_token = hdfs.client._Request("PUT")
+    _cancel_delegation_token = hdfs.client._Request("PUT")
+
     def resolve(self, hdfs_path: str) -> str:
         """Takes a path literally: the package would expand `#LATEST` in it."""
         return (
@@ -50,13 +64,11 @@ class _Client(hdfs.InsecureClient):  # type: ignore[misc]
 class WebHdfs:
     """Every call is safe to repeat, and is repeated for up to `patience` seconds."""
 
-    def __init__(self, urls: list[str], user: str | None, patience: float) -> None:
+    def __init__(self, urls: list[str], settings: Settings, patience: float) -> None:
         self._urls, self._patience = urls, patience
-        self._client = _Client(
-            ";".join(urls),
-            user=user or os.environ.get("HADOOP_USER_NAME"),
-            timeout=min(max(patience, 5), 30),
-        )
+        self._session = HdfsSession(urls, settings)
+        timeout = min(max(patience, 5), 30)
+        self._client = _Client(";".join(urls), timeout=timeout, session=self._session)
 
     def status(self, path: str) -> FileStatus | None:
         try:
@@ -111,11 +123,55 @@ class WebHdfs:
         if self.status(path):
             self._retry(path, lambda: self._client.delete(path))
 
+    def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
+        stored: Counter[str] = Counter()
+        # Only a hint, which older name nodes and gateways do not give.
+        with suppress(hdfs.HdfsError, *_PASSING_ERRORS):
+            reply = self._client._get_file_block_locations(path, offset=offset, length=length)
+            for block in reply.json()["BlockLocations"]["BlockLocation"]:
+                end = min(offset + length, block["offset"] + block["length"])
+                stored.update(dict.fromkeys(block["hosts"], end - max(offset, block["offset"])))
+        return stored
+
+    @contextmanager
+    def delegated(self) -> Iterator[dict[str, str]]:
+        self.status("/")
+        if not self._session.uses_kerberos:
+            yield dict.fromkeys(self._urls, self._session.token) if self._session.token else {}
+            return
+        client, ended = self._client, threading.Event()
+        token = self._retry(
+            "/", lambda: client._get_delegation_token("/").json()["Token"]["urlString"]
+        )
+
+        def renew() -> None:
+            pause = 0.0
+            while not ended.wait(pause):
+                try:
+                    reply = self._retry(
+                        "/", lambda: client._renew_delegation_token("/", token=token).json()
+                    )
+                    pause = max(1, (reply["long"] / 1000 - time.time()) / 3)
+                except (OSError, GuaguaError) as error:
+                    if not ended.is_set():
+                        log.warning("The tasks' HDFS token was not renewed: %s", error)
+                    pause = _RENEWAL_RETRY_SECONDS
+
+        threading.Thread(target=renew, daemon=True).start()
+        try:
+            yield dict.fromkeys(self._urls, token)
+        finally:
+            ended.set()
+            with suppress(InputError, hdfs.HdfsError, *_PASSING_ERRORS):  # It expires anyway.
+                client._cancel_delegation_token("/", token=token)
+
     def _retry(self, path: str, attempt: Callable[[], T]) -> T:
         deadline, pause = time.monotonic() + self._patience, 0.1
         while True:
             try:
                 return attempt()
+            except InputError:
+                raise
             except (hdfs.HdfsError, *_PASSING_ERRORS) as error:
                 cause = _cause(error)
                 if code := _LASTING_ERRORS.get(getattr(error, "exception", None) or ""):
@@ -165,7 +221,9 @@ def _status(path: str, status: dict[str, Any]) -> FileStatus:
 def _cause(error: Exception) -> str:
     if isinstance(error, requests.Timeout):
         return "no answer in time"
+    if found := re.search(r"certificate verify failed: ([^(]+)", str(error)):
+        return f"its certificate is not trusted ({found[1].strip(' .')}); see guagua.hdfs.tls.ca"
     if isinstance(error, requests.ConnectionError):
         found = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
         return found[1] if found else "the connection broke"
-    return str(error).strip().partition("\n")[0][:300].rstrip(".")
+    return without_tokens(str(error)).strip().partition("\n")[0][:300].rstrip(".")

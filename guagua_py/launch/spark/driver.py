@@ -1,0 +1,79 @@
+"""A job's Spark driver, in the submitter or on the cluster, and the tasks that it starts."""
+
+import json
+import os
+import sys
+import threading
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from guagua_py.coordination.job import encode_json
+from guagua_py.coordination.seat import FAILURE
+from guagua_py.coordination.store import ConflictError, Create
+from guagua_py.coordination.znodes import Znodes
+from guagua_py.errors import GuaguaError, describe
+from guagua_py.launch.crew import Died, Failed, Finished, RoleLostError
+from guagua_py.launch.processes import ProcessCrew
+from guagua_py.launch.roles import session
+from guagua_py.launch.spark.luggage import Luggage
+from guagua_py.launch.spark.tasks import TaskLostError, run_tasks, spark_context
+from guagua_py.wire import Json
+
+
+@dataclass(frozen=True, repr=False)
+class Orders:
+    application: Json
+    hosts: dict[str, list[str]]
+    """Every role, with the machines that hold its input."""
+    slots_timeout: float
+    luggage: Luggage
+
+    def to_json(self) -> Json:
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, content: Json) -> Self:
+        parts: Json = {"luggage": Luggage(**content["luggage"])}
+        return cls(**content | parts)
+
+    def run(self, context: Any, cancelled: threading.Event | None = None) -> None:
+        hosts = list(self.hosts.values())
+        run_tasks(context, self._run_role, hosts, self.slots_timeout, cancelled)
+
+    def _run_role(self, index: int, attempt: int) -> None:
+        """In the same kind of process as under the local launcher, which ends with this one."""
+        role = list(self.hosts)[index]
+        path = [*map(os.path.abspath, sys.path), *self.application["path"]]
+        with self.luggage.unpacked() as (entries, scratch):
+            crew = ProcessCrew(self.application | {"path": path}, entries, scratch, 1)
+            crew.start(role, attempt)
+            while True:
+                match crew.events.get():
+                    case Finished():
+                        return
+                    case Failed(error):
+                        raise error
+                    case Died(_, how):
+                        raise TaskLostError(f"{role} {how}.")
+
+
+def main() -> None:
+    """The driver in cluster mode. Its argument is the file of its orders."""
+    orders = Orders.from_json(json.loads(Path(sys.argv[1]).read_text()))
+    with spark_context(None) as context:
+        try:
+            orders.run(context)
+        except GuaguaError as error:
+            _report(orders.luggage, error)
+            raise
+
+
+def _report(luggage: Luggage, error: GuaguaError) -> None:
+    """ZooKeeper is this driver's only line to the submitter."""
+    with luggage.opened() as settings:
+        failure = describe(error) | {"resumable": isinstance(error, RoleLostError)}
+        signal = Create(Znodes(settings["app.id"]).signal(FAILURE), encode_json(failure))
+        with suppress(ConflictError), session(settings) as store:  # A role has said it first.
+            store.commit([signal])

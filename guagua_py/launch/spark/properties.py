@@ -1,0 +1,122 @@
+"""A Spark application's properties: our defaults, then the site's, then the job's."""
+
+import math
+import os
+import re
+from pathlib import Path
+
+import javaproperties
+
+from guagua_py.config import Settings, read_entries
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
+
+PACKED_PYTHON = "./environment/bin/python"
+_DEFAULTS = {
+    "spark.master": "local",
+    "spark.log.level": "ERROR",
+    "spark.ui.showConsoleProgress": "false",
+    # The work is done in Python, outside the JVM's heap.
+    "spark.executor.memory": "512m",
+    "spark.executor.memoryOverhead": "2g",
+    # A second driver would count its tasks' attempts from the start, and be fenced out.
+    "spark.yarn.maxAppAttempts": "1",
+}
+
+
+class Properties(dict[str, str]):
+    @property
+    def is_local(self) -> bool:
+        return re.fullmatch(r"local(\[.*\])?", self["spark.master"]) is not None
+
+    @property
+    def is_yarn(self) -> bool:
+        return self["spark.master"] == "yarn"
+
+    @property
+    def is_this_machine(self) -> bool:
+        loopback = re.match(r"local|spark://(localhost|127\.[\d.]+):", self["spark.master"])
+        return loopback is not None
+
+    @property
+    def has_remote_driver(self) -> bool:
+        return self.get("spark.submit.deployMode") == "cluster"
+
+    @property
+    def is_elastic(self) -> bool:
+        return self.get("spark.dynamicAllocation.enabled", "").lower() == "true"
+
+    def number(self, name: str, default: int = 1) -> int:
+        if not self.get(name, "0").strip().isdecimal():
+            raise InputError(f"{name} is {self[name]!r}, but must be a whole number.")
+        return int(self.get(name, default))
+
+    def append(self, name: str, value: str) -> None:
+        self[name] = ",".join(filter(None, [self.get(name), value]))
+
+    def most_slots(self) -> tuple[float, str]:
+        """How many tasks can run at once at the very best, and the property that says so."""
+        cpus = max(1, self.number("spark.task.cpus"))
+        if self.is_local:
+            threads = re.match(r"local(?:\[(\d+|\*))?", self["spark.master"])
+            assert threads
+            count = (os.cpu_count() or 1) if threads[1] == "*" else int(threads[1] or 1)
+            return count // cpus, "spark.master"
+        if not self.is_yarn:
+            name, slots = "spark.cores.max", 1 / cpus
+        else:
+            elastic = "spark.dynamicAllocation.maxExecutors"
+            name = elastic if self.is_elastic else "spark.executor.instances"
+            slots = self.number("spark.executor.cores") // cpus
+        return int(self.number(name) * slots) if name in self else math.inf, name
+
+    def submit_arguments(self, folder: Path) -> list[str]:
+        """Through a file, since a command line would show passwords to every user."""
+        path = folder / "spark.properties"
+        path.write_text(javaproperties.dumps(self))
+        return ["--properties-file", str(path)]
+
+
+def new_properties(settings: Settings, name: str, slots: int | None, home: str) -> Properties:
+    """For an application of our own, which asks for `slots` unless the user has sized it."""
+    given = _site_defaults(home) | {
+        entry.key: entry.text for entry in settings.entries if entry.key.startswith("spark.")
+    }
+    tries = settings["restart.limit"] + 1
+    found = Properties(
+        _DEFAULTS | {"spark.app.name": name, "spark.task.maxFailures": str(tries)} | given
+    )
+    cpus = max(1, found.number("spark.task.cpus"))
+    cores = found.number("spark.executor.cores", cpus)
+    if "spark.master" not in given:
+        found["spark.master"] = f"local[{slots * cpus if slots else '*'},{tries}]"
+    elif slots and not found.is_elastic and not found.is_local:
+        executors = math.ceil(slots / max(1, cores // cpus))
+        if found.is_yarn:
+            found.setdefault("spark.executor.cores", str(cores))
+            found.setdefault("spark.executor.instances", str(executors))
+        else:
+            found.setdefault("spark.cores.max", str(executors * cores))
+    if found.has_remote_driver and not found.is_yarn:
+        raise InputError("spark.submit.deployMode=cluster needs spark.master=yarn. Use client.")
+    if (archive := settings["environment.archive"]) and not found.is_local:
+        _ship(found, archive, Storage(settings))
+    return found
+
+
+def _site_defaults(home: str) -> dict[str, str]:
+    """Spark skips this file when it is given another."""
+    path = Path(os.environ.get("SPARK_CONF_DIR") or f"{home}/conf", "spark-defaults.conf")
+    entries = read_entries(str(path)) if path.exists() else []
+    return {entry.key: entry.text.strip() for entry in entries}
+
+
+def _ship(properties: Properties, archive: str, storage: Storage) -> None:
+    if storage.status(archive) is None:
+        raise InputError(
+            f"guagua.environment.archive: there is no file {archive}. Make it with guagua-nn pack."
+        )
+    url = archive if "://" in archive else Path(archive).expanduser().absolute().as_uri()
+    name = "spark.yarn.dist.archives" if properties.is_yarn else "spark.archives"
+    properties.append(name, f"{url}#environment")
+    properties["spark.pyspark.python"] = PACKED_PYTHON

@@ -1,0 +1,90 @@
+"""Cluster mode: spark-submit starts the driver on YARN, and we wait for its verdict."""
+
+import json
+import logging
+import re
+import subprocess
+import sys
+import threading
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+
+from guagua_py.errors import GuaguaError
+from guagua_py.launch.crew import RoleLostError
+from guagua_py.launch.spark.driver import Orders
+from guagua_py.launch.spark.properties import Properties
+from guagua_py.launch.spark.tasks import spark_program
+
+log = logging.getLogger("guagua")
+
+_SCRIPT = "from guagua_py.launch.spark.driver import main\n\nmain()\n"
+_YARN_COMMAND = "org.apache.hadoop.yarn.client.cli.ApplicationCLI"
+_KILL_SECONDS = 60
+
+
+def run_remotely(
+    orders: Orders, properties: Properties, folder: Path, cancelled: threading.Event
+) -> None:
+    """The orders hold secrets. `folder`, YARN's staging folder and its cache are all private."""
+    script, letter = folder / "guagua_driver.py", folder / "guagua-orders.json"
+    script.write_text(_SCRIPT)
+    letter.write_text(json.dumps(orders.to_json()))
+    properties = Properties(properties)
+    properties.append("spark.yarn.dist.files", letter.as_uri())
+    properties.setdefault("spark.pyspark.python", sys.executable)
+    properties["spark.yarn.submit.waitAppCompletion"] = "true"
+    command = [spark_program("spark-submit"), *properties.submit_arguments(folder)]
+    process = subprocess.Popen(
+        [*command, str(script), letter.name],
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+        start_new_session=True,  # Ctrl-C would end it, and leave the application running.
+    )
+    output = _Output(process)
+    while output.is_alive() and not cancelled.wait(0.2):
+        pass
+    if output.is_alive():
+        process.kill()
+        output.join(_KILL_SECONDS)
+        if output.application:
+            _kill(output.application)
+    if process.wait() and not cancelled.is_set():
+        reason = output.reason or " ".join(output.tail)
+        if not output.application:
+            raise GuaguaError(f"Spark did not start: {reason}")
+        raise RoleLostError(f"{output.application} failed: {reason}")
+
+
+class _Output(threading.Thread):
+    """Follows what spark-submit prints."""
+
+    def __init__(self, process: "subprocess.Popen[str]") -> None:
+        super().__init__(daemon=True)
+        self._process = process
+        self.application: str | None = None
+        self.reason: str | None = None
+        self.tail: deque[str] = deque(maxlen=3)
+        self.start()
+
+    def run(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as lines:
+            for line in map(str.strip, lines):
+                self.tail.append(line)
+                if not self.application and (found := re.search(r"application_\d+_\d+", line)):
+                    self.application = found[0]
+                    log.info("Spark application: %s", self.application)
+                if found := re.search(r'(diagnostics message:|in thread "main") (.*)', line):
+                    self.reason = self.reason or found[2]
+
+
+def _kill(application: str) -> None:
+    command = [spark_program("spark-class"), _YARN_COMMAND, "application", "-kill", application]
+    with suppress(subprocess.SubprocessError):
+        subprocess.run(command, capture_output=True, timeout=_KILL_SECONDS, check=True)
+        return
+    log.warning("YARN did not confirm the end. Run: yarn application -kill %s", application)

@@ -1,0 +1,224 @@
+"""Python functions as ordinary Spark tasks: the one module that imports pyspark."""
+
+import json
+import logging
+import math
+import os
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+import traceback
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError, InputError, describe, revive
+from guagua_py.launch.crew import RoleLostError
+from guagua_py.launch.java import find_java
+from guagua_py.launch.spark.properties import Properties, new_properties
+
+try:
+    from py4j.protocol import Py4JError
+    from pyspark import RDD, SparkConf, SparkContext, TaskContext
+    from pyspark.errors import PySparkException
+    from pyspark.find_spark_home import _find_spark_home as spark_home
+    from pyspark.serializers import UTF8Deserializer
+except ImportError:
+    raise InputError('Spark needs pyspark. Run pip install ".[spark]".') from None
+
+log = logging.getLogger("guagua")
+
+Task = Callable[[int, int], Any]
+"""Takes the task's index and its attempt, which counts from 1."""
+
+_POLL_SECONDS = 0.2
+_EXIT_SECONDS = 20
+_MARK = "guagua-error "
+_NO_ENVIRONMENT = re.compile(
+    r"No module named '?(guagua_py|nn)\b|Cannot run program.*|Python in worker has different.*"
+)
+
+
+class TaskLostError(Exception):
+    """Fails an attempt for a reason that the next one need not meet."""
+
+
+def spark_properties(settings: Settings, name: str, slots: int | None) -> Properties:
+    """Those of the application that this process already drives, or else of a new one."""
+    if context := SparkContext._active_spark_context:
+        # Its driver is here, wherever that is.
+        return Properties(context.getConf().getAll(), **{"spark.submit.deployMode": "client"})
+    if not find_java():
+        raise InputError("Spark needs Java 17 or later. Install it, or set JAVA_HOME.")
+    return new_properties(settings, name, slots, spark_home())
+
+
+def spark_program(name: str) -> str:
+    return f"{spark_home()}/bin/{name}"
+
+
+@contextmanager
+def spark_context(properties: Properties | None) -> Iterator[Any]:
+    """The running context, or one for this block. Under spark-submit it needs no properties."""
+    if SparkContext._active_spark_context:
+        yield SparkContext._active_spark_context
+        return
+    with ExitStack() as stack:
+        if not SparkContext._gateway:
+            stack.callback(_end_jvm)
+        try:
+            context = _new_context(properties) if properties else SparkContext()
+        except Exception as error:
+            raise GuaguaError(f"Spark did not start: {_reason(error)}") from error
+        stack.callback(context.stop)
+        log.info("Spark application: %s", context.applicationId)
+        yield context
+
+
+def _new_context(properties: Properties) -> Any:
+    before = os.environ.get("PYSPARK_SUBMIT_ARGS")
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = [*properties.submit_arguments(Path(folder)), "pyspark-shell"]
+        os.environ["PYSPARK_SUBMIT_ARGS"] = shlex.join(arguments)
+        try:
+            SparkContext._ensure_initialized()
+        finally:
+            del os.environ["PYSPARK_SUBMIT_ARGS"]
+            os.environ.update({"PYSPARK_SUBMIT_ARGS": before} if before else {})
+    context = SparkContext(conf=SparkConf().setAll(list(properties.items())))
+    python = properties.get("spark.pyspark.python") or os.environ.get("PYSPARK_PYTHON")
+    context.pythonExec = python or sys.executable
+    return context
+
+
+def _end_jvm() -> None:
+    """pyspark would keep the JVM, and with it this job's properties, for the next context."""
+    gateway: Any = SparkContext._gateway
+    SparkContext._gateway = SparkContext._jvm = None
+    if gateway and gateway.proc:
+        gateway.close()
+        gateway.proc.stdin.close()
+        with suppress(subprocess.TimeoutExpired):
+            gateway.proc.wait(_EXIT_SECONDS)
+        gateway.proc.kill()
+
+
+def run_tasks(
+    context: Any,
+    task: Task,
+    hosts: Sequence[Sequence[str]],
+    slots_timeout: float = math.inf,
+    cancelled: threading.Event | None = None,
+) -> list[Any]:
+    """A task for each list of preferred hosts. With `slots_timeout`, all must run at once."""
+    group, results = uuid.uuid4().hex, Future[list[Any]]()
+
+    def collect() -> None:
+        try:
+            context.setJobGroup(group, context.appName)
+            tasks = _placed(context, hosts).mapPartitionsWithIndex(partial(_attempt, task))
+            with explained():
+                results.set_result(tasks.collect())
+        except BaseException as error:
+            results.set_exception(error)
+
+    threading.Thread(target=collect, daemon=True).start()
+    started = failed = 0
+    since = time.monotonic()
+    try:
+        while not wait([results], _POLL_SECONDS).done:
+            if cancelled and cancelled.is_set():
+                raise GuaguaError("The Spark job was cancelled.")
+            running, failures = _count_tasks(context, group)
+            if failures > failed:
+                log.warning("Spark lost a task, and starts it again.")
+            if running > started:
+                since = time.monotonic()
+            started, failed = max(started, running), max(failed, failures)
+            if started < len(hosts) and time.monotonic() > since + slots_timeout:
+                raise InputError(
+                    f"The job needs {len(hosts)} Spark tasks at once, but only {started} have a "
+                    f"slot after {slots_timeout:g} s. Lower guagua.worker.number or the "
+                    "executors' memory, add executors, or raise guagua.slots.timeout."
+                )
+        return results.result()
+    finally:
+        with suppress(Py4JError, AttributeError):  # A context that has stopped has no jobs.
+            context.cancelJobGroup(group)
+
+
+def _placed(context: Any, hosts: Sequence[Sequence[str]]) -> Any:
+    """One partition for each list of hosts. Only Scala's API takes preferred locations."""
+    if not any(hosts):
+        return context.parallelize([], len(hosts))
+    jvm = context._jvm
+    pairs = [jvm.scala.Tuple2("", jvm.PythonUtils.toSeq(list(names))) for names in hosts]
+    strings = jvm.scala.reflect.ClassTag.apply(jvm.java.lang.Class.forName("java.lang.String"))
+    placed = context._jsc.sc().makeRDD(jvm.PythonUtils.toSeq(pairs), strings)
+    return RDD(placed.toJavaRDD(), context, UTF8Deserializer())  # type: ignore[no-untyped-call]
+
+
+def _attempt(task: Task, index: int, placeholder: Iterable[Any]) -> list[Any]:
+    list(placeholder)
+    context = TaskContext.get()
+    assert context
+    with reported():
+        return [task(index, context.attemptNumber() + 1)]
+
+
+@contextmanager
+def reported() -> Iterator[None]:
+    """In a task: words an error so that `explained` finds it in Spark's text."""
+    try:
+        yield
+    except TaskLostError:
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        raise RuntimeError(_MARK + json.dumps(describe(error))) from None
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """In the driver: turns a failed Spark job into the error that failed it."""
+    try:
+        yield
+    except (Py4JError, PySparkException) as error:
+        raise _explain(error) from None
+
+
+def _count_tasks(context: Any, group: str) -> tuple[int, int]:
+    """How many run or are done, and how many attempts have failed."""
+    tracker = context.statusTracker()
+    jobs = filter(None, map(tracker.getJobInfo, tracker.getJobIdsForGroup(group)))
+    for stage in filter(None, (tracker.getStageInfo(job.stageIds[0]) for job in jobs)):
+        return stage.numActiveTasks + stage.numCompletedTasks, stage.numFailedTasks
+    return 0, 0
+
+
+def _explain(error: Exception) -> GuaguaError:
+    text = str(error)
+    if found := re.search(_MARK + r"(\{.*\})", text):
+        return revive(json.loads(found[1]))
+    if found := _NO_ENVIRONMENT.search(text):
+        return InputError(
+            f"Spark's nodes cannot run this Python ({found[0][:200]}). Run guagua-nn pack, and "
+            "name the archive in guagua.environment.archive."
+        )
+    lost = re.search(r"TaskLostError: (.*)", text)
+    return RoleLostError(f"Spark gave the job up: {lost[1] if lost else _reason(error)}")
+
+
+def _reason(error: Exception) -> str:
+    """A Java exception's own message, without its stack."""
+    lines = str(error).strip().splitlines() or [type(error).__name__]
+    return next((line[2:] for line in lines if line.startswith(": ")), lines[0])[:1000]

@@ -1,0 +1,17 @@
+"""What a file system that spans machines offers besides files."""
+
+from collections import Counter
+from contextlib import AbstractContextManager
+from typing import Protocol, runtime_checkable
+
+TOKENS_VARIABLE = "GUAGUA_HDFS_TOKENS"
+"""Holds a JSON object: a delegation token for each name node's web address."""
+
+
+@runtime_checkable
+class Cluster(Protocol):
+    def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
+        """How many bytes of this range each machine stores, as far as that is known."""
+
+    def delegated(self) -> AbstractContextManager[dict[str, str]]:
+        """Tokens by web address, renewed until the block ends and then cancelled."""

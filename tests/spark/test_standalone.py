@@ -1,0 +1,99 @@
+"""The Spark launcher on a real standalone cluster, with real ZooKeeper and HDFS."""
+
+import os
+import signal
+from contextlib import suppress
+
+import pytest
+from kazoo.exceptions import NoAuthError
+
+from tests.support.clusters import (
+    Submission,
+    executor_of,
+    files_holding,
+    letter_on,
+    local_weights,
+    processes_under,
+    role_process,
+    same_bytes,
+    spark_sandbox,
+)
+from tests.support.jobs import write_table
+
+TRAIN = ["train", "conf/letter.properties"]
+PASSWORD = "not-for-spark-to-show"
+
+
+def test_a_killed_executor_changes_no_byte_and_the_secret_shows_nowhere(
+    standalone, on_standalone, hdfs, zk, znodes, tmp_path
+):
+    settings = letter_on(f"hdfs://{hdfs.path}", hdfs.upload) | {"zk.servers": zk, "app.id": "hit"}
+    nodes, events = standalone.work.parent, tmp_path / "events"
+    events.mkdir()
+    # The event log holds all that Spark's pages show.
+    properties = on_standalone | {
+        "spark.eventLog.enabled": "true",
+        "spark.eventLog.compress": "false",
+        "spark.eventLog.dir": events.as_uri(),
+    }
+    secret = {"GUAGUA_ZK_SECRET": f"alice:{PASSWORD}"}
+    with Submission(tmp_path, TRAIN, settings, properties, secret) as job:
+        job.await_progress()
+        worker = role_process(nodes, "worker 1 1")
+        os.kill(worker, signal.SIGSTOP)  # So that the job cannot end while we look around.
+        commands = processes_under(nodes).values()
+        with pytest.raises(NoAuthError):
+            znodes.get_children("/_guagua/hit")
+        os.kill(executor_of(worker), signal.SIGKILL)
+        job.until(lambda: role_process(nodes, "worker 1 2"))
+        with suppress(ProcessLookupError):
+            os.kill(worker, signal.SIGCONT)
+        status, _, err = job.outcome()
+
+    assert status == 0, err
+    assert "Spark lost a task" in err and "Iteration 800/800" in err
+    assert sum("ExecutorBackend" in command for command in commands) == 2
+    assert hdfs.names() == ["model.safetensors", "train.csv.gz"]
+    assert same_bytes(settings["nn.output"], local_weights(tmp_path, zk + "/local"))
+    assert files_holding(events, "guagua hit")
+    assert not files_holding(tmp_path, PASSWORD) + files_holding(standalone.work, PASSWORD)
+    assert not any(PASSWORD in command for command in commands)
+
+
+def test_ctrl_c_cancels_the_application_and_leaves_a_checkpoint(
+    standalone, on_standalone, zk, znodes, tmp_path
+):
+    settings = {"zk.servers": zk, "app.id": "halted", "nn.output": tmp_path / "model"}
+    settings |= {"iteration.count": 10**6, "nn.hidden.nodes": 8, "validation.rate": 0}
+    with Submission(tmp_path, TRAIN, settings | {"worker.number": 1}, on_standalone) as job:
+        job.await_progress()
+        assert standalone.applications()["guagua halted"] == "RUNNING"
+        job.process.send_signal(signal.SIGINT)
+        status, _, err = job.outcome()
+    assert status == 1 and err.endswith("Interrupted.\n"), err
+    assert standalone.applications()["guagua halted"] == "FINISHED"
+    assert (tmp_path / ".model.halted.checkpoint").exists()
+    assert znodes.get_children("/_guagua") == []
+
+
+def test_a_cluster_with_too_few_slots_is_named(standalone, on_standalone, zk, tmp_path):
+    settings = {"zk.servers": zk, "worker.number": 9, "slots.timeout": 1000}
+    with Submission(
+        tmp_path, TRAIN, settings | {"nn.output": tmp_path / "m"}, on_standalone
+    ) as job:
+        status, _, err = job.outcome()
+    assert status == 2 and "needs 10 Spark tasks at once, but only" in err, err
+    assert "RUNNING" not in standalone.applications().values()
+
+
+def test_a_workers_own_error_reaches_the_submitter(tmp_path, zk):
+    write_table(tmp_path / "table", rows=60_000)
+    with (tmp_path / "table").open("a") as table:
+        table.write("1|2|oops|4|5\n")
+    settings = {"input.dir": tmp_path / "table", "nn.output": tmp_path / "m", "zk.servers": zk}
+    settings["worker.number"] = 1
+    properties = spark_sandbox().modest_properties()
+    with Submission(tmp_path, ["train", os.devnull], settings, properties) as job:
+        status, _, err = job.outcome()
+    assert status == 2, err
+    assert "line 60001" in err.splitlines()[-1] and "oops" in err.splitlines()[-1]
