@@ -5,8 +5,10 @@ import sys
 from argparse import Namespace
 
 from guagua_py.config import Settings, read_entries
+from guagua_py.errors import InputError
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
+from guagua_py.storage.listing import canonical
 from nn.cli.models import load
 from nn.evaluation.parity import require_parity
 from nn.formats import model_bytes
@@ -18,6 +20,9 @@ _FORMATS = {"eg": "encog", "onnx": "onnx", "pmml": "pmml"}
 def export(arguments: Namespace) -> None:
     writer = importlib.import_module(f"nn.formats.{_FORMATS[arguments.format]}")
     settings, storage, model = load(arguments)
+    sources = filter(None, (arguments.model, arguments.verify))
+    if canonical(arguments.output) in map(canonical, sources):
+        raise InputError(f"The output {arguments.output} is one of the input files.")
     content = writer.to_bytes(model)
     if arguments.verify:
         score = writer.scorer(content, model)

@@ -1,6 +1,6 @@
 """Proves that an exported model scores rows as the original does."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from nn.evaluation.scoring import ScoredTable
 from nn.model.model import Model
 
 TOLERANCE = 1e-5
+_ROWS_AT_ONCE = 4096
 
 
 def require_parity(
@@ -26,9 +27,7 @@ def require_parity(
     scales = [(t.mean, t.std) for t in model.encoder.targets for _ in range(t.outputs)]
     means, deviations = np.transpose(scales)
     rows, largest = 0, 0.0
-    for batch in ScoredTable(model, path, settings, False, categories).batches():
-        if not batch.rows:
-            continue
+    for batch in _small_batches(ScoredTable(model, path, settings, False, categories)):
         # The export gets categories as the file spells them, as it will in production.
         raw = batch.columns | {name: _as_spelt(batch.kept[name]) for name in categories}
         expected = model.score(batch)
@@ -44,6 +43,13 @@ def require_parity(
     if not rows:
         raise InputError(f"{path}: the input holds no good data rows.")
     return rows, largest
+
+
+def _small_batches(table: ScoredTable) -> Iterator[Batch]:
+    """An export holds a number for every level of every category of each row."""
+    for batch in table.batches():
+        for start in range(0, batch.rows, _ROWS_AT_ONCE):
+            yield batch.select(slice(start, start + _ROWS_AT_ONCE))
 
 
 def _as_spelt(cells: pl.Series) -> Coded:

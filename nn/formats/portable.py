@@ -33,11 +33,11 @@ def lookup_table(step: Levels, markers: Markers) -> tuple[dict[str, float], floa
 
     Neither format folds letter case as Python does, so the usual spellings are listed.
     """
-    texts = {
+    texts = [
         spelling
-        for text in (*step.levels, *markers.texts)
+        for text in (*step.levels, *sorted(markers.texts))
         for spelling in (text, text.lower(), text.upper(), text.title(), text.capitalize())
-    }
-    texts |= {f"{text}.0" for text in texts if text.removeprefix("-").isdecimal()}
+    ]
+    texts += [f"{text}.0" for text in texts if text.removeprefix("-").isdecimal()]
     other = step.apply_one(" ")  # Levels are trimmed, so this is none of them.
-    return {text: step.apply_one(markers.level(text)) for text in sorted(texts)}, other
+    return {text: step.apply_one(markers.level(text)) for text in dict.fromkeys(texts)}, other

@@ -1,6 +1,8 @@
 """Other people's engines, which score what we export."""
 
 import subprocess
+from importlib.util import find_spec
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -8,35 +10,39 @@ import onnx
 import onnxruntime
 
 from guagua_py.launch.java import resolve_jars
-from tests.support.services import require
+from tests.support.services import require, unavailable
 
+PMML_ENGINES = ("jpmml", "pmml4s")
 JPMML = "org.jpmml:pmml-evaluator-metro:1.7.7"
 ENCOG = "org.encog:encog-core:3.4"
 
 
-def run_java(artifact, program, *arguments):
+def run_java(artifact, program, *arguments, more_jars=()):
     for tool in ("javac", "mvn"):
-        require(tool, "a Java 17 JDK and Maven (for JPMML and Encog)")
+        require(tool, "a Java 17 JDK and Maven (for the PMML engines and Encog)")
     source = Path(__file__).parent / "java" / f"{program}.java"
-    command = ["java", "-XX:TieredStopAtLevel=1", "-cp", f"{resolve_jars([artifact])}/*", source]
+    jars = ":".join(f"{folder}/*" for folder in (resolve_jars([artifact]), *more_jars))
+    command = ["java", "-XX:TieredStopAtLevel=1", "-cp", jars, source]
     done = subprocess.run([*command, *arguments], capture_output=True, text=True, timeout=300)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
 
-def jpmml(folder, cases):
-    """Takes a document and rows by name, and gives each one's columns of results, as text."""
+def run_pmml(folder, cases):
+    """Takes a document and rows by name. Gives columns of text by engine and name."""
     for name, (content, rows) in cases.items():
         lines = [list(rows[0]), *(row.values() for row in rows)]
         cells = (["-" if x is None else str(x).encode().hex() for x in line] for line in lines)
         (folder / f"{name}.pmml").write_bytes(content)
         (folder / f"{name}.rows").write_text("\n".join(map(",".join, cells)))
-    run_java(JPMML, "ScorePmml", *(folder / name for name in cases))
+    # PMML4S's makers ship its jars in this package.
+    pmml4s = Path((find_spec("pypmml") or unavailable("pypmml from PyPI")).origin).parent / "jars"
+    run_java(JPMML, "ScorePmml", *(folder / name for name in cases), more_jars=[pmml4s])
     results = {}
-    for name in cases:
-        lines = (folder / f"{name}.out").read_text().splitlines()
+    for engine, name in product(PMML_ENGINES, cases):
+        lines = (folder / f"{name}.{engine}").read_text().splitlines()
         cells = ([bytes.fromhex(x).decode() for x in line.split(",")] for line in lines)
-        results[name] = {column[0]: column[1:] for column in zip(*cells, strict=True)}
+        results[engine, name] = {column[0]: column[1:] for column in zip(*cells, strict=True)}
     return results
 
 

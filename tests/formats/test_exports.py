@@ -15,7 +15,7 @@ from nn.formats import encog, model_file, onnx, pmml
 from nn.kernels.functions import ACTIVATIONS
 from nn.kernels.operations import Affine, Operation
 from nn.model.graph import Graph
-from tests.formats.engines import jpmml, run_onnx
+from tests.formats.engines import PMML_ENGINES, run_onnx, run_pmml
 from tests.formats.models import BINARY, MODELS, PORTABLE, TEXT, chain, hard_rows, make_model
 from tests.support.jobs import DATA, cli, train
 
@@ -60,10 +60,10 @@ def adult(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def from_jpmml(tmp_path_factory, adult):
+def from_pmml(tmp_path_factory, adult):
     cases = {name: (pmml.to_bytes(model), ROWS) for name, model in PORTABLE.items()}
     cases["adult"] = pmml.to_bytes(adult[1]), adult[2]
-    return jpmml(tmp_path_factory.mktemp("jpmml"), cases)
+    return run_pmml(tmp_path_factory.mktemp("pmml"), cases)
 
 
 def test_the_models_cover_every_step_operation_and_activation():
@@ -79,13 +79,17 @@ def test_onnxruntime_scores_raw_rows_as_the_model_does(name):
 
 
 @pytest.mark.parametrize("name", PORTABLE)
-def test_jpmml_scores_raw_rows_as_the_model_does(name, from_jpmml):
-    assert_scores_alike(MODELS[name], ROWS, from_jpmml[name])
+@pytest.mark.parametrize("engine", PMML_ENGINES)
+def test_pmml_engines_score_raw_rows_as_the_model_does(engine, name, from_pmml):
+    assert_scores_alike(MODELS[name], ROWS, from_pmml[engine, name])
 
 
-def test_both_engines_score_adult_from_the_cells_of_its_file(adult, from_jpmml):
+def test_all_engines_score_adult_from_the_cells_of_its_file(adult, from_pmml):
     _, model, rows = adult
-    for results in (run_onnx(onnx.to_bytes(model), rows), from_jpmml["adult"]):
+    for results in (
+        run_onnx(onnx.to_bytes(model), rows),
+        *(from_pmml[e, "adult"] for e in PMML_ENGINES),
+    ):
         assert list(results) == ["prediction", "score"]
         assert_scores_alike(model, rows, results)
 
@@ -96,15 +100,15 @@ def test_onnx_scores_a_single_row_of_nothing():
     np.testing.assert_allclose(found, model.predict(row)[0], atol=1e-5)
 
 
-def test_outputs_give_way_to_columns_of_the_same_name(from_jpmml):
-    assert list(from_jpmml["binary"]) == ["prediction_", "score_"]
-    assert list(from_jpmml["multiclass_bags"]) == [
+def test_outputs_give_way_to_columns_of_the_same_name(from_pmml):
+    assert list(from_pmml["jpmml", "binary"]) == ["prediction_", "score_"]
+    assert list(from_pmml["jpmml", "multiclass_bags"]) == [
         "prediction_",
         "score_a",
         "score_<b>",
         "score_c d",
     ]
-    assert list(from_jpmml["two_numbers"]) == ["prediction_amount", "prediction_other"]
+    assert list(from_pmml["jpmml", "two_numbers"]) == ["prediction_amount", "prediction_other"]
 
 
 def test_hostile_names_and_values_stay_text_in_pmml():
@@ -173,7 +177,7 @@ def test_verify_finds_a_spelling_that_only_the_model_knows(kind, tmp_path):
         ("pmml", MODELS["mixed_labels"], "labels of both classes and numbers"),
         ("pmml", make_model(chain(("log",)), [BINARY]), "the activation log"),
         ("pmml", make_model(chain(("relu", 0.5)), [BINARY]), "relu with the parameters 0.5"),
-        ("pmml", make_model(chain(), [BINARY], steps=[Levels("c", ["a\x01"])]), r"'A\x01'"),
+        ("pmml", make_model(chain(), [BINARY], steps=[Levels("c", ["a\x01"])]), r"'a\x01'"),
         ("pmml", make_model(Graph.layered([1500, 1500]), [BINARY]), "the limit is 2000000"),
         ("eg", MODELS["binary"], "the encoding of column 'score'"),
     ],
@@ -182,6 +186,20 @@ def test_what_a_format_cannot_hold_is_refused_by_name(kind, model, named, tmp_pa
     done = export(saved(tmp_path, model)[0], kind, tmp_path / "out")
     assert done.status == 2 and "cannot hold" in done.err and named in done.err
     assert not (tmp_path / "out").exists()
+
+
+def test_onnx_holds_control_characters():
+    model = make_model(chain(), [BINARY], steps=[Levels("c\x01", ["a\x00b", "a\x01", "a"])])
+    rows = [{"c\x01": text} for text in ("a\x00b", "a\x01", "a", "b")]
+    assert_scores_alike(model, rows, run_onnx(onnx.to_bytes(model), rows))
+
+
+def test_an_export_never_replaces_what_it_reads(tmp_path):
+    model, rows = saved(tmp_path, MODELS["binary"])
+    for path in (model, rows):
+        before = path.read_bytes()
+        assert export(model, "onnx", path, "--verify", rows).status == 2
+        assert path.read_bytes() == before
 
 
 def test_without_the_extra_onnx_names_it_and_pmml_still_verifies(tmp_path):

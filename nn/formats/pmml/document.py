@@ -31,6 +31,11 @@ def to_bytes(model: Model) -> bytes:
     ends = list(_ends(model, neurons.network(model.program, model.bags)))
     units = neurons.layer("identity", [total for total, _ in ends])
     fields = [_feature_field(field, markers, model.precision) for field in model.features]
+    transformations = [
+        field
+        for step, name in zip(steps, names, strict=True)
+        for field in step_fields(step, name, markers, model.precision)
+    ]
     network = element(
         "NeuralNetwork",
         element(
@@ -39,10 +44,7 @@ def to_bytes(model: Model) -> bytes:
             *(element("MiningField", name=t.column, usageType="target") for t in targets),
         ),
         element("Output", *(field for t in targets for field in _output_fields(model, t))),
-        element(
-            "LocalTransformations",
-            *(f for s, n in zip(steps, names, strict=True) for f in step_fields(s, n, markers)),
-        ),
+        element("LocalTransformations", *transformations),
         element("NeuralInputs", *neurons.inputs),
         *neurons.layers,
         element(

@@ -13,7 +13,6 @@ from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.model.model import Model
 
-_ROWS_AT_ONCE = 4096
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "identity": lambda z: z,
     "logistic": lambda z: np.exp(-np.logaddexp(0, -z)),
@@ -26,20 +25,15 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "if": lambda condition, then, otherwise=None: np.where(condition, then, otherwise),
     "isMissing": np.isnan,
     "isNotMissing": lambda texts: texts.astype(bool),
-    "notEqual": np.not_equal,
+    "greaterThan": np.greater,
+    "stringLength": np.frompyfunc(len, 1, 1),
     "trimBlanks": np.frompyfunc(lambda text: text.strip(" \t\r\n"), 1, 1),
 }
 
 
 def scorer(content: bytes, original: Model) -> Callable[[Batch], Array]:
     """Scores the original's raw columns with the file."""
-    document = _Document(content)
-    return lambda batch: np.vstack(
-        [
-            document.score(batch.select(slice(start, start + _ROWS_AT_ONCE)))
-            for start in range(0, batch.rows, _ROWS_AT_ONCE)
-        ]
-    )
+    return _Document(content).score
 
 
 class _Document:
@@ -92,7 +86,7 @@ def _input(field: Element, column: Array | Coded) -> Array:
 def _value(node: Element, fields: Mapping[str, Array]) -> Any:
     given = node.attrib
     if node.tag == "Constant":
-        return (node.text or "") if given["dataType"] == "string" else float(node.text or "")
+        return float(node.text or "")
     if node.tag == "Apply":
         return _FUNCTIONS[given["function"]](*(_value(child, fields) for child in node))
     missing, default = (float(given.get(key, "nan")) for key in ("mapMissingTo", "defaultValue"))

@@ -18,10 +18,10 @@ def derived(expression: Element, kind: str = "double", **name: str) -> Element:
     return element("DerivedField", expression, **name, optype=optype, dataType=kind)
 
 
-def step_fields(step: Step, name: str, markers: Markers) -> list[Element]:
+def step_fields(step: Step, name: str, markers: Markers, precision: str) -> list[Element]:
     """The last is called `name`, and is the step's column of the encoded row."""
     if not isinstance(step, Levels):
-        return [derived(_of_number(step), name=name)]
+        return [derived(_of_number(step, precision), name=name)]
     kind = "integer" if step.feature(0).kind == "level" else "double"
     table, other = lookup_table(step, markers)
     missing = table.pop("")
@@ -39,7 +39,7 @@ def step_fields(step: Step, name: str, markers: Markers) -> list[Element]:
         defaultValue=other,
     )
     # An `if` without a third argument gives a missing value.
-    is_filled = _apply("notEqual", _trimmed(step), element("Constant", text="", dataType="string"))
+    is_filled = _apply("greaterThan", _apply("stringLength", _trimmed(step)), _constant(0))
     is_given = _apply("isNotMissing", element("FieldRef", field=step.column))
     text = _apply("if", is_given, _apply("if", is_filled, _trimmed(step)))
     return [derived(text, "string", name=f"{name}_text"), derived(lookup, kind, name=name)]
@@ -55,7 +55,7 @@ def feature_inputs(feature: Feature, name: str) -> list[Element]:
     return [_line(name, [(step, low), (step + 1, low + 1)]) for step, low in enumerate(lows)]
 
 
-def _of_number(step: Step) -> Element:
+def _of_number(step: Step, precision: str) -> Element:
     column, missing = step.column, step.apply_one(np.nan)
     match step:
         case Absent():
@@ -69,22 +69,28 @@ def _of_number(step: Step) -> Element:
         case Ramps(edges=edges):
             return _line(column, [(x, y) for y, x in enumerate(edges)], mapMissingTo=missing)
         case BinValues(edges=edges, values=values):
-            bins = (
-                element(
-                    "DiscretizeBin",
-                    element("Interval", closure="closedOpen" if low else "openOpen", **low, **high),
-                    binValue=value,
-                )
-                for low, high, value in zip(
-                    [{}, *({"leftMargin": edge} for edge in edges)],
-                    [{"rightMargin": edge} for edge in edges],
-                    values,
-                    strict=False,
-                )
+            # An interval needs a margin, and not every engine heeds a default value.
+            margins = [_margin(edge, precision) for edge in edges] or [0.0]
+            values = values[:-1] if edges else values[:1] * 2
+            bins = map(_bin, [None, *margins], [*margins, None], values)
+            return element(
+                "Discretize", *bins, field=column, mapMissingTo=missing, dataType="double"
             )
-            rest = {"mapMissingTo": missing, "defaultValue": values[-2], "dataType": "double"}
-            return element("Discretize", *bins, field=column, **rest)
     raise InputError(f"PMML cannot hold the encoding of column {column!r}.")
+
+
+def _margin(edge: float, precision: str) -> float:
+    """The least double that rounds to the edge, since some engines keep a `float` as a double."""
+    if precision == "float64":
+        return edge
+    below = float(np.nextafter(np.float32(edge), np.float32(-np.inf)))
+    return float(np.nextafter((below + edge) / 2, edge))
+
+
+def _bin(low: float | None, high: float | None, value: float) -> Element:
+    margins = {k: x for k, x in (("leftMargin", low), ("rightMargin", high)) if x is not None}
+    interval = element("Interval", closure="openOpen" if low is None else "closedOpen", **margins)
+    return element("DiscretizeBin", interval, binValue=value)
 
 
 def _line(
