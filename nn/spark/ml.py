@@ -1,0 +1,219 @@
+"""A `pyspark.ml` estimator and its model: the one module of `nn` that imports pyspark."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, cast
+
+import numpy as np
+import pyarrow
+from pyspark.ml import Estimator
+from pyspark.ml import Model as SparkModel
+from pyspark.ml.functions import array_to_vector, vector_to_array
+from pyspark.ml.linalg import VectorUDT
+from pyspark.ml.param import Param, Params, shared
+from pyspark.ml.util import (
+    DefaultParamsReadable,
+    DefaultParamsReader,
+    DefaultParamsWritable,
+    DefaultParamsWriter,
+    MLReadable,
+    MLWritable,
+)
+from pyspark.sql import Column, DataFrame, functions, types
+
+from guagua_py.errors import InputError
+from guagua_py.launch import configure
+from guagua_py.storage import Storage
+from nn.data.columns import listed
+from nn.data.table import MAX_COLUMNS
+from nn.evaluation.metrics import predicted_classes
+from nn.formats import model_file, read_model
+from nn.model.model import Model
+from nn.spark.staging import qualified, staged_job
+from nn.training.application import NNApplication
+from nn.training.in_process import train_table
+
+_MODEL_FILE = "model.safetensors"
+_INPUTS = "guagua_inputs"
+_NUMBERS = types.NumericType, types.BooleanType
+
+
+class _Columns(
+    shared.HasInputCols,
+    shared.HasLabelCol,
+    shared.HasWeightCol,
+    shared.HasPredictionCol,
+    shared.HasProbabilityCol,
+):
+    settings: Param[Mapping[str, Any]] = Param(
+        Params._dummy(), "settings", "keys of the configuration, with or without `guagua.`"
+    )
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._setDefault(inputCols=["features"], settings={})
+
+
+class NNEstimator(_Columns, Estimator["NNModel"], DefaultParamsReadable, DefaultParamsWritable):  # type: ignore[type-arg]
+    """Takes `inputCols`, `labelCol`, `weightCol`, `predictionCol`, `probabilityCol`, `settings`.
+
+    An input column holds numbers, text (a category), or a vector or an array of fixed length.
+    """
+
+    def __init__(self, **params: Any) -> None:
+        super().__init__()
+        if unknown := [name for name in params if not self.hasParam(name)]:
+            raise InputError(f"NNEstimator has no parameter {unknown[0]}. Keys go in `settings`.")
+        self._set(**params)
+
+    def _fit(self, dataset: DataFrame) -> "NNModel":
+        widths = {name: _width(dataset, name) for name in self.getInputCols()}
+        inputs, label = _inputs(dataset, widths), self.getLabelCol()
+        is_text = not isinstance(_kind(dataset, label), _NUMBERS)
+        others = {label: _column(label).cast("string" if is_text else "double")}
+        if weight := self.getWeightCol() if self.isDefined(self.weightCol) else None:
+            _kind(dataset, weight)
+            others[weight] = _column(weight).cast("double")
+        if both := inputs.keys() & others.keys():
+            raise InputError(f"The column {both.pop()!r} is an input, and the label or the weight.")
+        texts = [name for name in widths if isinstance(_kind(dataset, name), types.StringType)]
+        given = {"input.categorical": texts, **self.getOrDefault(self.settings)}
+        given |= {"input.label": label, "input.weight": weight}
+        with staged_job(dataset.sparkSession.sparkContext, given) as (values, _):
+            rows = dataset.select(*(cells.alias(name) for name, cells in (others | inputs).items()))
+            rows.write.parquet(values["input.dir"])
+            fitted = NNModel(train_table(values))
+        return self._copyValues(fitted._set(widths=widths, predictsText=is_text))
+
+
+class NNModel(_Columns, SparkModel, MLReadable["NNModel"], MLWritable):
+    """Adds the prediction and, for classes, a vector of probabilities. `model` is an `nn.Model`."""
+
+    widths: Param[dict[str, int | None]] = Param(
+        Params._dummy(), "widths", "the length of each input column that holds vectors"
+    )
+    predictsText: Param[bool] = Param(  # noqa: N815
+        Params._dummy(), "predictsText", "whether the label is text"
+    )
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.model = model
+
+    def _transform(self, dataset: DataFrame) -> DataFrame:
+        prediction, probability = self.getPredictionCol(), self.getProbabilityCol()
+        added = [types.StructField(prediction, types.DoubleType())]
+        if self.model.classes:
+            added = [
+                types.StructField(prediction, types.StringType()),
+                types.StructField(probability, types.ArrayType(types.DoubleType())),
+            ]
+        if taken := [field.name for field in added if field.name in dataset.columns]:
+            raise InputError(f"The DataFrame already has a column {taken[0]!r}. Rename it.")
+        inputs = _inputs(dataset, self.getOrDefault(self.widths))
+        packed = functions.struct(*(cells.alias(name) for name, cells in inputs.items()))
+        model = dataset.sparkSession.sparkContext.broadcast(model_file.to_bytes(self.model))
+        scored = dataset.withColumn(_INPUTS, packed).mapInArrow(
+            partial(_score, model, [field.name for field in added]),
+            types.StructType([*dataset.schema, *added]),
+        )
+        if self.model.classes:
+            scored = scored.withColumn(probability, array_to_vector(_column(probability)))
+        if self.getOrDefault(self.predictsText):
+            return scored
+        return scored.withColumn(prediction, _column(prediction).cast("double"))
+
+    def write(self) -> "_Writer":
+        return _Writer(self)
+
+    @classmethod
+    def read(cls) -> "_Reader":
+        return _Reader(cls)  # type: ignore[arg-type]
+
+
+class _Writer(DefaultParamsWriter):
+    def saveImpl(self, path: str) -> None:  # noqa: N802
+        super().saveImpl(path)
+        fitted = cast(NNModel, self.instance)
+        storage = _storage(fitted.getOrDefault(fitted.settings))
+        place = qualified(self.sc, f"{path}/{_MODEL_FILE}")
+        storage.replace(place, model_file.to_bytes(fitted.model))
+
+
+class _Reader(DefaultParamsReader[NNModel]):
+    def load(self, path: str) -> NNModel:
+        metadata = self.loadMetadata(path, self.sc)
+        storage = _storage(metadata["paramMap"].get("settings", {}))
+        fitted = NNModel(read_model(storage, qualified(self.sc, f"{path}/{_MODEL_FILE}")))
+        fitted._resetUid(metadata["uid"])
+        self.getAndSetParams(fitted, metadata)
+        return fitted
+
+
+def _storage(values: Mapping[str, Any]) -> Storage:
+    return Storage(configure(NNApplication, values))
+
+
+def _column(name: str) -> Column:
+    return functions.col("`{}`".format(name.replace("`", "``")))
+
+
+def _kind(dataset: DataFrame, name: str) -> types.DataType:
+    if name not in dataset.columns:
+        raise InputError(f"The DataFrame has no column {name!r}, only {listed(dataset.columns)}.")
+    return dataset.schema[name].dataType
+
+
+def _cells(dataset: DataFrame, name: str) -> Column:
+    kind = _kind(dataset, name)
+    if isinstance(kind, VectorUDT):
+        return vector_to_array(_column(name))
+    if isinstance(kind, types.ArrayType) and isinstance(kind.elementType, _NUMBERS):
+        return _column(name).cast("array<double>")
+    if not isinstance(kind, (*_NUMBERS, types.StringType)):
+        raise InputError(f"The column {name!r} is of type {kind.simpleString()}. Make it a number.")
+    return _column(name).cast("double") if isinstance(kind, _NUMBERS) else _column(name)
+
+
+def _width(dataset: DataFrame, name: str) -> int | None:
+    if not isinstance(_kind(dataset, name), VectorUDT | types.ArrayType):
+        return None
+    first = dataset.select(functions.size(_cells(dataset, name))).first()
+    if first is None or not 0 < (first[0] or 0) <= MAX_COLUMNS:
+        raise InputError(f"The column {name!r} must hold from 1 to {MAX_COLUMNS} numbers a row.")
+    return int(first[0])
+
+
+def _inputs(dataset: DataFrame, widths: Mapping[str, int | None]) -> dict[str, Column]:
+    """The table's columns: one for each place in a vector."""
+    columns = {}
+    for name, width in widths.items():
+        cells = _cells(dataset, name)
+        if width is None:
+            columns[name] = cells
+            continue
+        columns |= {f"{name}_{place}": cells[place] for place in range(width)}
+        refusal = functions.raise_error(f"Every row of {name!r} must hold {width} numbers.")
+        fits = functions.size(cells) == width
+        columns[f"{name}_0"] = functions.when(fits, cells[0]).otherwise(refusal)
+    return columns
+
+
+def _score(broadcast: Any, names: Sequence[str], batches: Iterable[Any]) -> Iterator[Any]:
+    model = model_file.from_bytes(broadcast.value)
+    for batch in (batch for batch in batches if batch.num_rows):
+        inputs = batch[_INPUTS]
+        outputs = model.predict(
+            {one.name: inputs.field(one.name).to_numpy(False) for one in inputs.type}
+        )
+        added = [pyarrow.array(outputs[:, 0])]
+        if model.classes:
+            chances = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
+            offsets = np.arange(0, chances.size + 1, chances.shape[1], dtype=np.int32)
+            added = [
+                pyarrow.array(model.classes).take(predicted_classes(outputs)),
+                pyarrow.ListArray.from_arrays(offsets, chances.ravel()),
+            ]
+        yield pyarrow.RecordBatch.from_arrays(
+            [*batch.columns[:-1], *added], [*batch.schema.names[:-1], *names]
+        )

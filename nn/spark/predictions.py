@@ -1,0 +1,97 @@
+"""Scores a table with Spark tasks, each of which reads its own splits and writes its own part."""
+
+import logging
+import math
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import BinaryIO, cast
+
+from guagua_py.config import Settings
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.launch.spark.crew import nearest_hosts, require_shared
+from guagua_py.launch.spark.luggage import Luggage, luggage_for
+from guagua_py.launch.spark.tasks import run_tasks, spark_context, spark_properties
+from guagua_py.storage import Storage
+from guagua_py.storage.splits import deal
+from nn.data.cells import BadRows
+from nn.data.ranges import byte_ranges
+from nn.data.source import Source
+from nn.data.table import Table
+from nn.evaluation.predictions import prediction_frame, write_parquet, write_text
+from nn.evaluation.reasons import Reasons
+from nn.evaluation.scoring import ScoredTable
+from nn.formats import model_file
+
+log = logging.getLogger("guagua")
+
+_BYTES_PER_TASK = 128 << 20
+
+
+@dataclass(frozen=True, repr=False)
+class _Scorer:
+    luggage: Luggage
+    model: bytes
+    table: Table
+    source: Source
+    runs: list[range]
+    parts: list[str]
+    reasons: int
+    bad_rows: int
+
+    def __call__(self, index: int, attempt: int) -> int:
+        """Returns how many rows it skipped. A part appears whole, so attempts may overlap."""
+        model, skipped = model_file.from_bytes(self.model), BadRows(self.bad_rows)
+        reasons = Reasons(model, self.reasons) if self.reasons else None
+        write = write_parquet if self.parts[index].endswith(".parquet") else write_text
+        with self.luggage.opened() as settings, tempfile.TemporaryFile() as spool:
+            storage, stream = Storage(settings, patient=True), cast(BinaryIO, spool)
+            batches = self.source.read(storage, self.table, skipped, self.runs[index])
+            write((prediction_frame(model, batch, reasons) for _, batch in batches), stream)
+            if spool.tell():
+                spool.seek(0)
+                storage.replace(self.parts[index], stream)
+        return skipped.count
+
+
+def save_predictions_on_spark(
+    settings: Settings, table: ScoredTable, folder: str | None, reasons: int = 0
+) -> None:
+    """The parts in `folder` follow the input's order, and `_SUCCESS` comes last."""
+    if not folder:
+        raise InputError("On Spark, predict writes a folder of parts. Name it with -o.")
+    storage, source, folder = Storage(settings), table.source, folder.rstrip("/")
+    properties = spark_properties(settings, "guagua predict", None)
+    if properties.has_remote_driver:
+        raise InputError("predict runs its driver here. Set spark.submit.deployMode=client.")
+    require_shared(properties, folder)
+    status = storage.status(folder)
+    if status and (not status.is_folder or storage.children(folder)):
+        raise InputError(f"The output {folder} already exists. Remove it, or name another.")
+    if reasons:
+        Reasons(table.model, reasons)  # It refuses a bad count.
+    storage.require_writable(f"{folder}/_SUCCESS")
+
+    count = settings["worker.number"]
+    if not settings.is_given("worker.number"):
+        count = max(count, math.ceil(sum(split.size for split in source.splits) / _BYTES_PER_TASK))
+    runs = [run for run in deal(source.splits, count) if run]
+    suffix = "parquet" if folder.lower().endswith(".parquet") else "csv"
+    parts = [f"{folder}/part-{number:06d}.{suffix}" for number in range(len(runs))]
+    hosts = [nearest_hosts(storage, ranges) for ranges in byte_ranges(source, runs)]
+    model, allowance = model_file.to_bytes(table.model), settings["input.bad.rows"]
+    paths = [folder, *(file.path for file in source.files)]
+    try:
+        with luggage_for(settings, paths) as luggage, spark_context(properties) as context:
+            scorer = _Scorer(luggage, model, table.table, source, runs, parts, reasons, allowance)
+            skipped = sum(run_tasks(context, scorer, hosts))
+        if skipped > allowance:
+            raise InputError(f"{skipped} rows are bad; guagua.input.bad.rows allows {allowance}.")
+    except BaseException:
+        with suppress(GuaguaError):  # The folder was empty, so all that it holds is ours.
+            for part in storage.children(folder):
+                storage.delete(part.path)
+        raise
+    if skipped:
+        log.warning("Skipped %d bad rows in all.", skipped)
+    storage.replace(f"{folder}/_SUCCESS", b"")

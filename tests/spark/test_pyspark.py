@@ -1,0 +1,203 @@
+"""The PySpark interface, in a session on a real standalone cluster with HDFS as its file system."""
+
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nn
+from guagua_py import InputError, configure
+from guagua_py.launch.spark.properties import Properties
+from nn.evaluation.predictions import predictions
+from nn.evaluation.scoring import ScoredTable
+from nn.strategies import GradientSum
+from nn.training.application import NNApplication
+from tests.support.clusters import PATIENT, spark_sandbox
+from tests.support.jobs import train, write_table
+
+TINY = PATIENT | {"iteration.count": 30, "worker.number": 2, "validation.rate": 0}
+
+
+@pytest.fixture(scope="module")
+def spark(standalone, hdfs_server):
+    from pyspark.sql import SparkSession
+
+    from guagua_py.launch.spark.tasks import spark_context
+
+    sandbox = spark_sandbox()
+    properties = sandbox.modest_properties() | {
+        "spark.master": standalone.url,
+        "spark.app.name": "session",
+        "spark.sql.shuffle.partitions": "2",
+    }
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (sandbox.LOOPBACK | {"HADOOP_CONF_DIR": hdfs_server.conf}).items():
+            patch.setenv(name, str(value))
+        with spark_context(Properties(properties)) as context, SparkSession(context) as session:
+            yield session
+
+
+@pytest.fixture
+def people(spark):
+    random = np.random.default_rng(0)
+    rows = [
+        (number, float(a), None if number % 50 == 0 else float(b), town, int(a + (town == "x") > 0))
+        for number, ((a, b), town) in enumerate(
+            zip(random.normal(size=(400, 2)), random.choice(["x", "y"], 400).tolist(), strict=True)
+        )
+    ]
+    return spark.createDataFrame(rows, "id int, a double, b double, town string, label int")
+
+
+def test_a_pipeline_fits_transforms_saves_and_loads(people, hdfs, zk):
+    from pyspark.ml import Pipeline, PipelineModel
+    from pyspark.ml.feature import VectorAssembler
+
+    from nn.spark import NNEstimator
+
+    assembler = VectorAssembler(inputCols=["a", "b"], outputCol="features", handleInvalid="keep")
+    settings = TINY | {"zk.servers": zk, "nn.hidden.nodes": 4, "nn.learning.rate": 0.1}
+    estimator = NNEstimator(inputCols=["features", "town"], settings=settings)
+    Pipeline(stages=[assembler, estimator]).save(hdfs.url("recipe"))
+    fitted = Pipeline.load(hdfs.url("recipe")).fit(people)
+    fitted.save(f"{hdfs.path}/fitted")
+    rows = PipelineModel.load(f"{hdfs.path}/fitted").transform(people).orderBy("id").collect()
+
+    assert list(rows[0].asDict()) == [*people.columns, "features", "prediction", "probability"]
+    assert np.mean([row.prediction == row.label for row in rows]) > 0.9
+    raw = [{"features_0": row.a, "features_1": row.b, "town": row.town} for row in rows]
+    expected = fitted.stages[1].model.predict(raw)[:, -1]
+    np.testing.assert_allclose([row.probability[1] for row in rows], expected, atol=1e-6)
+    assert hdfs.client.list(".guagua-staging") == []
+
+
+def test_text_labels_stay_text_and_regression_adds_no_probability(people, zk):
+    from nn.spark import NNEstimator
+
+    settings = TINY | {"zk.servers": zk, "iteration.count": 3, "worker.number": 1}
+    towns = NNEstimator(inputCols=["a"], labelCol="town", settings=settings).fit(people)
+    assert {row.prediction for row in towns.transform(people).collect()} <= {"x", "y"}
+    numbers = NNEstimator(inputCols=["b"], labelCol="a", settings=settings).fit(people)
+    assert numbers.transform(people).dtypes[len(people.columns) :] == [("prediction", "double")]
+    (row,) = numbers.transform(people.where("id = 1")).collect()
+    assert row.prediction == pytest.approx(numbers.model.predict({"b": row.b})[0, 0], abs=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("params", "message"),
+    [
+        ({}, "no column 'features'"),
+        ({"inputCols": ["a", "label"]}, "is an input, and the label"),
+        ({"inputCols": ["a"], "settings": {"worker.numbr": 2}}, "nearest known key"),
+        ({"hiddenNodes": 3}, "no parameter hiddenNodes"),
+    ],
+)
+def test_a_wrong_estimator_is_refused(people, params, message):
+    from nn.spark import NNEstimator
+
+    with pytest.raises(InputError, match=message):
+        NNEstimator(**params).fit(people)
+
+
+def two_input_sets():
+    random = np.random.default_rng(1)
+    features = random.normal(size=(6, 2, 20, 3))
+    return [nn.MultiDataSet([a, b], [(a[:, 0] > b[:, 0]).astype(float)]) for a, b in features]
+
+
+NETWORK = nn.Graph(
+    [
+        nn.Input("left"),
+        nn.Input("right"),
+        nn.Merge("both", ["left", "right"]),
+        nn.Dense("hidden", "both", 4),
+        nn.Output("out", "hidden"),
+    ]
+)
+
+
+def test_an_rdd_trains_to_the_weights_of_the_same_sets_in_this_process(spark, zk):
+    from nn.spark import execute_training
+
+    sets = two_input_sets()
+    rdd = spark.sparkContext.parallelize(sets, 2)
+    model = execute_training(GradientSum(TINY | {"zk.servers": zk}), NETWORK, rdd)
+    expected = GradientSum(TINY).execute_training(NETWORK, [sets[:3], sets[3:]])
+    np.testing.assert_allclose(model.weights, expected.weights, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("items", "message"),
+    [([], "no examples"), ([1], "not a int"), ([nn.DataSet([1], [1])], "has 2 inputs")],
+)
+def test_an_rdd_that_does_not_fit_is_refused(spark, items, message):
+    from nn.spark import execute_training
+
+    with pytest.raises(InputError, match=message):
+        execute_training(GradientSum(TINY), NETWORK, spark.sparkContext.parallelize(items, 1))
+
+
+def test_an_rdd_is_cut_into_mini_batches_partition_by_partition(spark):
+    from nn.spark import mini_batches
+
+    rdd = spark.sparkContext.parallelize([nn.DataSet([n], [n]) for n in range(10)], 2)
+    batches = mini_batches(rdd, 3).map(lambda batch: batch.features.ravel().tolist())
+    assert batches.collect() == [[0, 1, 2], [3, 4], [5, 6, 7], [8, 9]]
+
+
+@pytest.fixture
+def scored(hdfs, tmp_path):
+    """Makes the table to score, from settings, once `tmp_path / "rows"` is as the test wants it."""
+    write_table(tmp_path / "rows", rows=3000)
+    model = train(tmp_path / "model", {"input.dir": tmp_path / "rows", "iteration.count": 3})
+
+    def table(values):
+        values = {"launcher": "spark", "worker.number": 3, "input.split.size": 9000} | values
+        settings = configure(NNApplication, values)
+        return settings, ScoredTable(model, hdfs.upload(tmp_path / "rows"), settings, False, ["2"])
+
+    return table
+
+
+@pytest.mark.parametrize(("name", "read"), [("a", pl.read_csv), ("a.parquet", pl.read_parquet)])
+def test_predict_writes_the_local_scores_in_parts(spark, hdfs, scored, name, read):
+    from nn.spark.predictions import save_predictions_on_spark
+
+    settings, table = scored({})
+    save_predictions_on_spark(settings, table, hdfs.url(name))
+    marker, *parts = hdfs.client.list(f"{hdfs.path}/{name}")
+    assert marker == "_SUCCESS" and len(parts) == 3
+    frames = []
+    for part in parts:
+        with hdfs.client.read(f"{hdfs.path}/{name}/{part}") as stream:
+            frames.append(read(io.BytesIO(stream.read())))
+    np.testing.assert_allclose(pl.concat(frames)["score"], pl.concat(predictions(table))["score"])
+    with pytest.raises(InputError, match="already exists"):
+        save_predictions_on_spark(settings, table, hdfs.url(name))
+
+
+def test_a_failed_predict_names_the_row_and_leaves_no_part(spark, hdfs, scored, tmp_path):
+    from nn.spark.predictions import save_predictions_on_spark
+
+    with (tmp_path / "rows").open("a") as rows:
+        rows.write("1|2|oops|4|5\n")
+    with pytest.raises(InputError, match=r"line 3001.*oops"):
+        save_predictions_on_spark(*scored({}), hdfs.url("scores"))
+    assert hdfs.client.list(f"{hdfs.path}/scores") == []
+
+
+def test_tasks_prefer_the_hosts_of_their_blocks(spark, scored):
+    from guagua_py.launch.spark.crew import nearest_hosts
+    from guagua_py.launch.spark.tasks import _placed
+    from guagua_py.storage import Storage
+    from nn.data.ranges import byte_ranges
+
+    settings, table = scored({})
+    (file,), count = table.source.files, len(table.source.splits)
+    ranges = byte_ranges(table.source, [range(2), range(2, count)])
+    assert ranges == [[(file.path, 0, 18_000)], [(file.path, 18_000, file.size - 18_000)]]
+    hosts = nearest_hosts(Storage(settings), ranges[1])
+    assert hosts == ["127.0.0.1"]
+    rdd = _placed(spark.sparkContext, [[], hosts])._jrdd.rdd()
+    assert [rdd.preferredLocations(part).mkString() for part in rdd.partitions()] == ["", *hosts]
