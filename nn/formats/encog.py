@@ -191,8 +191,11 @@ def to_bytes(model: Model) -> bytes:
         ",".join([f'"Activation{_NAMES[a.activation]}"', *map(_decimal, _all_parameters(a))])
         for a in layers
     ]
+    # Only Shifu has these activations, and it looks for them only under its own class.
+    is_shifus = any(layer.activation in ("leaky_relu", "swish", "ptanh") for layer in layers)
+    kind = "BasicFloatNetwork" if is_shifus else "BasicNetwork"
     lines = [
-        "encog,BasicNetwork,java,3.0.0,1,0",  # No time stamp, so equal models are equal files.
+        f"encog,{kind},java,3.0.0,1,0",  # No time stamp, so equal models are equal files.
         *("[BASIC]", "[BASIC:PARAMS]", "[BASIC:NETWORK]"),
         *(f"{key}={','.join(map(str, items))}" for key, items in values.items()),
         *("[BASIC:ACTIVATION]", *activations, '"ActivationLinear"', ""),

@@ -37,3 +37,10 @@ def test_encog_loads_our_files_and_predicts_the_same(tmp_path):
     for name, model in models.items():
         found = [json.loads(next(lines)) for _ in inputs]
         np.testing.assert_allclose(found, model.predict(inputs), rtol=1e-9, err_msg=name)
+
+
+def test_shifus_own_activations_are_written_under_its_class():
+    model = make_model(chain(("swish",)), [BINARY], "float64", steps=[Standard("x")])
+    content = encog.to_bytes(model)
+    assert content.startswith(b"encog,BasicFloatNetwork,")
+    np.testing.assert_allclose(encog.from_bytes(content).predict([[2]]), model.predict([[2]]))
