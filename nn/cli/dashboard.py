@@ -27,7 +27,8 @@ def show_live(app_id: str, statuses: Iterable[Json], console: Console) -> None:
     seen: dict[int, list[float | None]] = {}  # For a job that publishes no history, like Java's.
     with Live(console=console, auto_refresh=False) as live:
         for status in statuses:
-            seen[status["iteration"]] = [status["train_error"], status["test_error"] or None]
+            if status["train_error"] is not None:
+                seen[status["iteration"]] = [status["train_error"], status["test_error"] or None]
             if len(seen) > _MOST_POINTS:
                 seen = dict(list(seen.items())[::2])
             history = status.get("history") or [[at, *errors] for at, errors in seen.items()]
@@ -37,7 +38,7 @@ def show_live(app_id: str, statuses: Iterable[Json], console: Console) -> None:
 def dashboard(app_id: str, status: Json, history: Sequence[object], console: Console) -> Panel:
     width, total = console.width - 4, status["iterations"]
     headline = Text.assemble(
-        (status["state"], f"bold {_STATES.get(status['state'], 'red')}"),
+        (status["state"], f"bold {_STATES.get(status['state'], 'yellow')}"),
         f"  iteration {status['iteration']:,}" + (f" of {total:,}  " if total else "  "),
         (pace_text(status), "bold"),
     )

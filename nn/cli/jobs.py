@@ -66,11 +66,11 @@ def _watch(arguments: Namespace, settings: Settings, first: Json, run: _Runner) 
         except InputError:
             if app_id in run(persist(admin.list_jobs)):
                 raise
-            return {"state": "ended"}
+            return {"state": "ended", "worker_states": {}}
         except GuaguaError as error:
             if "unreachable" not in str(error):
                 raise
-            return {"state": "unreachable"}
+            return {"state": "unreachable", "worker_states": {}}
 
     statuses = follow(app_id, first, look, settings)
     if arguments.json:

@@ -25,7 +25,7 @@ log = logging.getLogger("guagua")
 def follow(
     app_id: str, first: Json, look: Callable[[], Json], settings: Settings
 ) -> Iterator[Json]:
-    """Statuses with `rate` and `seconds_left`. Of a job that is gone, `look` gives only a state."""
+    """Statuses with `rate` and `seconds_left`. Of a job that is gone, `look` gives only states."""
     marks = deque[tuple[float, int]](maxlen=_LOOKS_IN_RATE)
     status, reached, alive_at = first, 0, time.monotonic()
     while True:
@@ -81,6 +81,11 @@ def print_lines(statuses: Iterable[Json]) -> None:
         workers = ", ".join(f"{states.count(state)} {state}" for state in sorted(set(states)))
         if (now := (status["iteration"], status["state"], workers)) != last:
             place = f"Iteration {status['iteration']}/{status['iterations'] or '?'}"
-            parts = status["state"], errors_text(status), pace_text(status), f"workers: {workers}"
+            parts = (
+                status["state"],
+                errors_text(status),
+                pace_text(status),
+                workers and f"workers: {workers}",
+            )
             print(f"{place}: {'; '.join(filter(None, parts))}", flush=True)
         last = now

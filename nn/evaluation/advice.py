@@ -212,7 +212,9 @@ def _judge_rows(advice: Advice, storage: Storage, found: Survey, left_out: dict[
         advice.propose("input.bad.rows", bad_rows.count, reason)
         advice.warnings.append(reason)
     labels = table.having("label")
-    target, *others = (fit_target(one, statistics, advice.settings) for one in labels)
+    target, *others = (
+        fit_target(one, number, statistics, advice.settings) for number, one in enumerate(labels)
+    )
     if not others:
         _describe_label(advice, target, labels[0], statistics)
     truth, columns = target.apply(as_batch(sample)), sample.columns()
@@ -237,10 +239,12 @@ def _describe_label(advice: Advice, target: Target, label: Field, statistics: St
     if not target.classes:
         summary = statistics.numbers(label.name)
         reason = f"The label runs from {summary.low:g} to {summary.high:g}."
-        return advice.propose("nn.task", target.task, f"{reason} If those are classes: multiclass.")
+        return advice.propose(
+            "nn.task", [target.task], f"{reason} If those are classes: multiclass."
+        )
     counts = label_counts(label, statistics) or Counter()
     shares = [f"{name} ({counts[name]:,} rows)" for name in target.classes]
-    advice.propose("nn.task", target.task, f"The classes are {listed(shares, 30)}.")
+    advice.propose("nn.task", [target.task], f"The classes are {listed(shares, 30)}.")
     if len(target.classes) == 2 and not advice.settings.is_given("input.classes"):
         positive = target.classes[1]
         if positive.casefold() not in _AFFIRMATIVE and as_number(positive) is None:

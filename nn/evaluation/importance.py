@@ -37,9 +37,12 @@ def permutation_importance(table: ScoredTable, sample: Batch) -> Importance:
     batch = sample.select(random.permutation(sample.rows)[: int(affordable)])
     probe, labels, weights = Probe(model), table.labels(batch), table.weights(batch)
 
+    def error(target: Target, truth: Array, outputs: Array) -> float | None:
+        known = ~np.isnan(truth)
+        return measure(target, truth[known], outputs[known], weights[known])[error_metric(target)]
+
     def errors(outputs: list[Array]) -> Array:
-        parts = zip(model.encoder.targets, labels, outputs, strict=True)
-        return np.array([measure(*part, weights)[error_metric(part[0])] for part in parts], float)
+        return np.array(list(map(error, model.encoder.targets, labels, outputs)), float)
 
     rows = probe.encode(batch)
     rises = np.empty((len(labels), len(columns), SHUFFLES))

@@ -23,7 +23,7 @@ CELLS_READ = 40_000_000
 
 @dataclass(frozen=True)
 class Scored:
-    """One label's rows. `labels` are values or class numbers."""
+    """The rows that have one label. `labels` are values or class numbers."""
 
     target: Target
     labels: Array
@@ -41,6 +41,8 @@ class Findings:
     """Of the model."""
     table: ScoredTable
     excerpt: Excerpt
+    rows: int
+    """Those behind the metrics: the excerpt's, or a sample of them."""
     scored: list[Scored]
     drifts: list[Drift]
     importance: Importance
@@ -65,12 +67,13 @@ def examine(path: str, table: ScoredTable) -> Findings:
     if not excerpt.rows:
         raise InputError(f"{table.source.files[0].path}: the input holds no good data rows.")
     weights, *rest = scores.columns().values()
-    if not weights.any():
-        raise InputError(f"{table.source.files[0].path}: every row has a weight of 0.")
-    outputs = model.by_target(np.column_stack(rest[len(targets) :]))
-    scored = [
-        Scored(target, labels, part, weights)
-        for labels, (target, part) in zip(rest, outputs, strict=False)
-    ]
+    outputs, scored = model.by_target(np.column_stack(rest[len(targets) :])), []
+    for labels, (target, part) in zip(rest, outputs, strict=False):
+        if not weights[known := ~np.isnan(labels)].any():
+            raise InputError(
+                f"{table.source.files[0].path}: no row has both the label {target.column!r} and a "
+                "weight above 0."
+            )
+        scored.append(Scored(target, labels[known], part[known], weights[known]))
     importance = permutation_importance(table, as_batch(rows))
-    return Findings(path, table, excerpt, scored, drifts, importance)
+    return Findings(path, table, excerpt, len(weights), scored, drifts, importance)

@@ -58,7 +58,7 @@ def timing(record: Json) -> Element:
         rows.append([name, tag("td.bars", tag("div.stack", *parts)), *figures, sent])
     caption = f"Seconds over {spent['rounds']:,} rounds. The bottleneck was {spent['bottleneck']}"
     caption += f", and the slowest was {one}." if (one := spent.get("slowest_worker")) else "."
-    listing = folded_table(["Role", "", *map(str.title, phases), "Bytes"], rows, "numbers.timing")
+    listing = folded_table(["Role", "", *map(str.title, phases), "Sent"], rows, "numbers.timing")
     return card("Where the time went", caption, listing, legend((p, p) for p in phases))
 
 
@@ -90,7 +90,7 @@ def _facts(findings: Findings) -> dict[str, str]:
     model = findings.table.model
     record, files = model.record, findings.table.source.files
     shape = "-".join(str(operation.width) for operation in model.program.operations)
-    rows = ", ".join(f"{count:,} in {part}" for part, count in record.get("rows", {}).items())
+    rows = ", ".join(f"{count:,} ({part})" for part, count in record.get("rows", {}).items())
     recipe = (f"{key.replace('_', ' ')} {value}" for key, value in record.get("recipe", {}).items())
     labels = (
         f"{one.column}: {one.task}" + (f" ({listed(one.classes)})" if one.classes else "")
@@ -99,7 +99,7 @@ def _facts(findings: Findings) -> dict[str, str]:
     return {
         "File": findings.path,
         "Label": "; ".join(labels),
-        "Columns": f"{len(model.feature_names):,}: {listed(model.feature_names, 30)}",
+        "Columns": listed(model.feature_names, 30),
         "Network": f"{shape}, {model.weights.size:,} weights",
         "SHA-256 of the weights": hashlib.sha256(model.weights.tobytes()).hexdigest(),
         "Training files": _files(record.get("files", ())) or _UNRECORDED,

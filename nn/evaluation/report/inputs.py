@@ -32,7 +32,7 @@ def importance(models: Mapping[str, Findings], label: int) -> Element:
     ]
     means = [{column: np.nan_to_num(each.mean()) for column, each in r.items()} for r in rises]
     largest = max(abs(mean) for one in means for mean in one.values()) or 1
-    style = f",.{np.clip(3 - np.floor(np.log10(largest)), 0, 8):.0f}f"
+    style = f"z,.{np.clip(3 - np.floor(np.log10(largest)), 0, 8):.0f}f"
     columns = dict.fromkeys(c for one in means for c in sorted(one, key=one.__getitem__)[::-1])
     rows: list[list[Content]] = []
     for column in columns:

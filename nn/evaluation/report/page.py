@@ -29,7 +29,7 @@ def page(models: Mapping[str, Findings], input_path: str) -> bytes:
         tag("title", f"{name}: model report"),
         style,
     )
-    subject = f"Measured on {len(own.scored[0].labels):,} rows of {input_path}"
+    subject = f"Measured on {own.rows:,} rows of {input_path}"
     header = tag(
         "header",
         tag("p.kicker", "Model report"),
@@ -59,7 +59,7 @@ def _sections(models: Mapping[str, Findings], own: Findings) -> Iterator[Element
 
 def _notices(own: Findings) -> Iterator[str]:
     """What a reader must know before trusting the figures."""
-    read, measured = own.excerpt.rows, len(own.scored[0].labels)
+    read, measured = own.excerpt.rows, own.rows
     if not own.excerpt.is_whole:
         yield (
             f"The input is large, so only a sample of {read:,} rows was read. "

@@ -1,0 +1,187 @@
+import csv
+import datetime
+import io
+
+import numpy as np
+import polars as pl
+import pytest
+
+import nn
+from nn.evaluation import advice
+from tests.support.jobs import DATA, cli
+
+QUICK = {"zk.servers": "memory", "iteration.count": 30, "nn.hidden.nodes": 8}
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def columns(count=100):
+    random = np.random.default_rng(0)
+    return {
+        "amount": random.uniform(1, 3000, count).round(2).tolist(),
+        "age": random.integers(18, 60, count).tolist(),
+        "city": random.choice(["Köln", "New York", "a;b", "c, d"], count).tolist(),
+        "verdict": random.choice(["fraud", "ok", "ok", "ok"], count).tolist(),
+    }
+
+
+def text(table, delimiter=",", header=True):
+    stream = io.StringIO()
+    rows = [*([list(table)] if header else []), *zip(*table.values(), strict=True)]
+    csv.writer(stream, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return stream.getvalue()
+
+
+def init(content, label="verdict", settings=None):
+    with open("table.csv", "w", encoding="utf-8", newline="") as file:
+        file.write(content)
+    return cli("init", "table.csv", "--label", label, "-o", "conf", settings=settings)
+
+
+def checked(outcome):
+    assert outcome.status == 0, outcome.err
+    return cli("check", "conf", "--json", "--rows", 100).json
+
+
+def with_decimal_comma(table):
+    return table | {"amount": [str(amount).replace(".", ",") for amount in table["amount"]]}
+
+
+SPELLINGS = {
+    **{repr(one): text(columns(), one) for one in ",;\t|\x01 "},
+    "decimal comma": text(with_decimal_comma(columns()), ";"),
+    "quoted decimal comma": text(with_decimal_comma(columns())),
+    "titles": "Claims, 2024\n\nExported by: me\n" + text(columns()),
+    "padded title": "Claims,,,\n,,,\n" + text(columns()),
+    "windows": "\ufeff" + text(columns()).replace("\n", "\r\n"),
+    "trailing delimiter": text(columns()).replace("\n", ",\n"),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_every_spelling_of_a_table_gives_its_rows(spelling):
+    found, table = checked(init(SPELLINGS[spelling])), columns()
+    assert found["labels"] == table.pop("verdict")
+    assert found["features"] == [list(row) for row in zip(*table.values(), strict=True)]
+    assert found["classes"] == ["ok", "fraud"]
+
+
+@pytest.mark.parametrize("title", ["", "Claims\n", "Claims;;;\n"])
+def test_a_table_without_a_header_loses_no_row(title):
+    found = checked(init(title + text(with_decimal_comma(columns()), ";", header=False), "4"))
+    assert [row[0] for row in found["features"]] == columns()["amount"]
+
+
+def test_markers_among_numbers_are_missing_and_other_words_are_levels():
+    table = columns()
+    table["age"][:3], table["city"][0] = ["\\N", "NA", "-"], "none"
+    rows = checked(init(text(table)))["features"]
+    assert [row[1] for row in rows[:3]] == [None] * 3
+    assert rows[0][2] == "none"
+
+
+def test_what_is_no_input_is_left_out_with_a_warning():
+    days = [datetime.date(2024, 1, 1 + n % 9) for n in range(100)]
+    table = columns() | {
+        "claim_id": list(range(100)),
+        "e-mail, work": [f"{n}@example.org" for n in range(100)],
+        "day": days,
+        "price": [f"${n},000" for n in range(100)],
+        "cents": list(range(5000, 5700, 7)),
+        "zip": ["01234", "99999"] * 50,
+    }
+    outcome = init(text(table))
+    found = checked(outcome)
+    kinds = {column["name"]: column["kind"] for column in found["columns"]}
+    assert list(kinds) == ["amount", "age", "city", "cents", "zip"]
+    assert kinds["zip"] == "category"
+    for name in ("claim_id", "e-mail work", "day", "price", "cents"):
+        assert f"warning: Column {name} " in outcome.err
+
+
+def test_bad_rows_are_counted_and_spellings_joined():
+    table = columns()
+    table["verdict"][:3], table["amount"][9] = ["", "FRAUD", "ok."], "#REF!"
+    outcome = init(text(table) + "1,2\n")
+    found = checked(outcome)
+    assert (found["rows"], found["bad_rows"], found["classes"]) == (98, 3, ["ok", "fraud"])
+    assert "amount" in found["feature_names"]
+    assert "3 of all 101 rows are bad. The first: table.csv, line 2" in outcome.err
+
+
+def test_given_settings_win():
+    table = columns() | {"id": list(range(100))}
+    given = {"input.ignore": "amount", "input.positive": "ok", "nn.output": "a\\b é.safetensors"}
+    found = checked(init(text(table), settings=given | {"input.categorical": "age,city"}))
+    assert found["feature_names"] == ["age", "city", "id"]
+    assert found["columns"][0]["kind"] == "category"
+    assert found["classes"] == ["fraud", "ok"]
+    assert found["settings"]["guagua.nn.output"] == given["nn.output"]
+
+
+def test_a_name_cannot_add_a_setting():
+    name = "x\nguagua.nn.seed=7\\"
+    table = columns() | {name: [f"row {n}" for n in range(100)], "!#:=\\u": ["a", "b"] * 50}
+    found = checked(init(text(table)))
+    assert found["settings"]["guagua.nn.seed"] == 0
+    assert found["settings"]["guagua.input.ignore"] == [name]
+    assert found["feature_names"][-1] == "!#:=\\u"
+
+
+def test_parquet_is_typed_by_its_schema():
+    extra = {"id": range(100), "tags": [["a"]] * 100, "new": [True, False] * 50}
+    pl.DataFrame(columns() | extra).write_parquet("table.parquet")
+    found = checked(cli("init", "table.parquet", "--label", "amount", "-o", "conf"))
+    assert found["feature_names"] == ["age", "city", "verdict", "new"]
+    assert found["task"] == "regression"
+
+
+def test_a_large_sorted_table_is_sampled_throughout(monkeypatch):
+    monkeypatch.setattr(advice, "CELLS_READ", 400)
+    table = columns(4000) | {"verdict": ["ok"] * 3500 + ["fraud"] * 500}
+    assert init(text(table), settings={"input.split.size": 4000}).status == 0
+    with open("conf", encoding="utf-8") as conf:
+        written = conf.read()
+    assert "from a sample of" in written
+    assert "guagua.input.positive=fraud" in written
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "message"),
+    [
+        (text(columns()), "verdikt", "Is it 'verdict'?"),
+        ("a\n1\n2\n", "a", "no delimiter"),
+        ("", "a", "no data rows"),
+        ("a;b\n1,250;x\n2,500;y\n", "b", "decimal mark or part thousands"),
+        ("a,b\n1,x\n2,x\n", "b", "has 1 classes"),
+    ],
+)
+def test_what_cannot_be_guessed_is_refused(tmp_path, content, label, message):
+    outcome = init(content, label)
+    assert outcome.status == 2
+    assert message in outcome.err
+    assert not (tmp_path / "conf").exists()
+
+
+def test_it_overwrites_nothing(tmp_path):
+    (tmp_path / "conf").write_text("mine")
+    assert init(text(columns())).status == 2
+    assert (tmp_path / "conf").read_text() == "mine"
+
+
+def test_adult_goes_from_its_raw_files_to_a_report(tmp_path):
+    outcome = cli("init", DATA / "adult/adult.data.gz", "--label", 15)
+    assert (outcome.status, outcome.err) == (0, "")
+    assert "from all 32,561 rows" in outcome.out
+    (tmp_path / "conf").write_text(outcome.out)
+    assert cli("train", "conf", settings=QUICK).status == 0
+    model = nn.load_model("out/adult.safetensors")
+    assert (model.classes, len(model.feature_names)) == (["<=50K", ">50K"], 14)
+    quirks = {"input.skip.lines": 1, "input.classes": "<=50K|<=50K.,>50K|>50K."}
+    test = DATA / "adult/adult.test.gz"
+    assert cli("report", "out/adult.safetensors", test, "-o", "r.html", settings=quirks).status == 0
+    page = (tmp_path / "r.html").read_text("utf-8")
+    assert all(words in page for words in ("16,281 rows", "The bottleneck was"))
