@@ -125,6 +125,7 @@ def parsing(what: str) -> Iterator[None]:
         ValueError,
         TypeError,
         IndexError,
+        AssertionError,
         AttributeError,
         ArithmeticError,
         RecursionError,

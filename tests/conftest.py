@@ -52,9 +52,11 @@ def zk(zookeeper_server):
 @pytest.fixture
 def znodes(zk):
     """A plain kazoo client inside that chroot."""
-    client = KazooClient(zk)
+    servers, _, chroot = zk.partition("/")
+    client = KazooClient(servers)
     client.start()
-    client.ensure_path("/")
+    client.ensure_path(chroot)
+    client.chroot = f"/{chroot}"
     yield client
     client.stop()
     client.close()

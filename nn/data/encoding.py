@@ -170,9 +170,10 @@ class Target:
         if self.task == "regression":
             return (batch.numbers(self.column) - self.mean) / self.std
         coded, classes = batch.coded(self.column), Vocabulary(self.classes)
-        numbers = coded.translate((classes.find(level, -1) for level in coded.levels), int)
+        places = (classes.find(level, -1) if level else np.nan for level in coded.levels)
+        numbers = coded.translate(places, float)  # A masked label is NaN.
         if (numbers < 0).any():
-            unknown = coded.levels[coded.codes[numbers.argmin()]]
+            unknown = coded.levels[coded.codes[np.nanargmin(numbers)]]
             raise InputError(
                 f"The label {unknown} is not one of the classes {listed(self.classes)}."
             )

@@ -1,6 +1,5 @@
 """Fits the preprocessing to merged statistics."""
 
-import os
 from collections import Counter
 
 import numpy as np
@@ -27,6 +26,7 @@ from nn.data.table import Field, Table
 MAX_CLASSES = 1000
 _MOST_NUMBERED_CLASSES = 32
 _WOE_PRIOR_ROWS = 20
+_RECURRING_ROWS, _RECURRING_GAIN, _CONTINUOUS_GAIN = 50, 0.5, 0.125
 
 
 def uses_woe(settings: Settings) -> bool:
@@ -120,11 +120,11 @@ def _fit_number(
     name: str, statistics: Statistics, classes: list[Statistics], rows: int, settings: Settings
 ) -> list[Step]:
     summary, method = statistics.numbers(name), settings["encode.numbers"]
-    bins = settings["encode.bins"] or int(
-        np.clip(rows**0.5 * float(os.environ.get("BF", 0.35)), 2, 64)
-    )
+    bins = settings["encode.bins"] or int(np.clip(0.7 * rows**0.5, 2, 128))
     if method == "woe":
-        edges = quantile_edges(summary, min(bins, settings["encode.bins"] or 20))[1:-1]
+        edges = quantile_edges(summary, min(bins, settings["encode.bins"] or 20), by_rows=True)[
+            1:-1
+        ]
         counts = [_bin_counts(one.numbers(name), edges) for one in classes]
         return [BinValues(name, edges, _weights_of_evidence(*counts))]
     scaling = _rounded(summary.mean), _rounded(summary.std), settings["encode.clip"]
@@ -132,25 +132,24 @@ def _fit_number(
     if summary.missing and summary.count:
         steps.append(Absent(name))
     if method == "bins" and len(edges := quantile_edges(summary, bins)) > 2:
-        steps.append(
-            Ramps(
-                name,
-                edges,
-                _rounded(
-                    float(os.environ.get("GAIN", 2))
-                    / (len(edges) - 1) ** float(os.environ.get("GP", 0.5))
-                ),
-            )
-        )
+        # Values that recur, such as round amounts, often have effects of their own.
+        distinct = len(summary.histogram.buckets()[0])
+        recurs = summary.histogram.is_exact and summary.count > _RECURRING_ROWS * distinct
+        steps.append(Ramps(name, edges, _RECURRING_GAIN if recurs else _CONTINUOUS_GAIN))
     return steps
 
 
-def quantile_edges(summary: NumberSummary, bins: int) -> list[float]:
-    """From the least value to the greatest. No one value, such as 0, uses up many bins."""
+def quantile_edges(summary: NumberSummary, bins: int, by_rows: bool = False) -> list[float]:
+    """From the least value to the greatest: quantiles of the distinct values, if those are known.
+
+    Otherwise they are quantiles of the rows, where no one value, such as 0, uses up many bins.
+    """
     values, counts = summary.histogram.buckets()
     if len(values) > bins + 1:
-        shares = counts.astype(float) ** (
-            float(os.environ.get("CP", 1)) if summary.histogram.is_exact else 1
+        shares = (
+            np.ones(len(values))
+            if summary.histogram.is_exact and not by_rows
+            else counts.astype(float)
         )
         for _ in range(20):
             shares = np.minimum(shares, shares.sum() / bins)
@@ -170,7 +169,7 @@ def fit_distributions(table: Table, statistics: Statistics) -> Json:
     for field in table.having("feature"):
         if field.is_number:
             summary = statistics.numbers(field.name)
-            edges = quantile_edges(summary, 10)
+            edges = quantile_edges(summary, 10, by_rows=True)
             edges = edges[1:] if len(summary.histogram.buckets()[0]) <= 11 else edges[1:-1]
             counts = _bin_counts(summary, edges).round().astype(int).tolist()
             distributions[field.name] = {"edges": edges, "counts": counts}

@@ -87,7 +87,7 @@ ENCODING_KEYS = (
         "`bins` is the z-score plus piecewise-linear quantile bins; `woe` is weight of evidence."),
     Key("encode.categories", choice("onehot", "woe"), "onehot", "How categories are encoded."),
     Key("encode.bins", integer(2, 1024), None,
-        "The most bins for a column. If unset, it grows with the rows, from 2 to 64."),
+        "The most bins for a column. If unset, it grows with the rows, up to 128."),
     Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
     Key("encode.max.levels", integer(1, 100_000), 500,
         "The most levels for a category. The rarest share one further level."),

@@ -16,12 +16,11 @@ from nn.data.cells import parse_number
 from nn.data.columns import spell
 from nn.data.source import Source
 from nn.data.table import MAX_COLUMNS, Dialect
-from nn.data.text_file import open_text, require_text, split_records
+from nn.data.text_file import DELIMITERS, delimiter_advice, open_text, require_text, split_records
 
 _SAMPLE_BYTES = 1 << 19
 _SAMPLE_ROWS = 2000
 _SAMPLE_FILES = 20
-_DELIMITERS = ",;\t|\x01"
 
 
 @dataclass
@@ -91,7 +90,7 @@ def _sample_text(storage: Storage, path: str, found: Survey) -> None:
         line = file.lines_before + 1
         while block := file.reader.read_through(file.reader.position + _SAMPLE_BYTES):
             require_text(block, path)
-            if body := block.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n"):
+            if block.removeprefix(codecs.BOM_UTF8).lstrip(b"\r\n"):
                 break
             line += len(block.splitlines())
         else:
@@ -100,9 +99,6 @@ def _sample_text(storage: Storage, path: str, found: Survey) -> None:
     if not found.rows and (records or unclosed):
         found.path, found.line = path, line + (records[0].line if records else 0)
         if not records or records[0].error:
-            _require_delimiter(
-                found, body[:MAX_LINE_BYTES].splitlines()[0].decode(errors="replace")
-            )
             cause = (
                 records[0].error if records else "a quote is not closed. See guagua.input.quote."
             )
@@ -125,30 +121,22 @@ def _sample_parquet(storage: Storage, path: str, found: Survey) -> None:
         found.rows = [["0" if kind.startswith(numeric) else spell(kind) for kind in kinds]]
 
 
-def _require_delimiter(found: Survey, line: str | None = None) -> None:
-    """Refuses a table whose lines hold another separator, and ours less regularly or not at all."""
-    ours = found.dialect.delimiter
-    rows = [[line]] if line else [*([found.header] if found.header else []), *found.rows[:20]]
-    if line and ours in line.replace(f'"{ours}', ""):
-        return
+def _require_delimiter(found: Survey) -> None:
+    """Refuses a table that starts with one field: a title, or a row with another delimiter."""
+    rows = [*([found.header] if found.header else []), *found.rows[:20]]
     is_regular = len(rows[-1]) > 1 and len({len(row) for row in rows[-3:]}) == 1
-    is_shared = any(other in rows[0][0] and other in "".join(rows[-1]) for other in _DELIMITERS)
+    is_shared = any(other in rows[0][0] and other in "".join(rows[-1]) for other in DELIMITERS)
     if len(rows[0]) == 1 and is_regular and not is_shared:
         raise InputError(
             f"{found.path}, line {found.line}: {len(rows[-1])} fields expected, 1 found "
             f"({rows[0][0][:60]!r}). If that is a title, set guagua.input.skip.lines."
         )
-    if len(rows[0]) == 1:
-        text = rows[-1][0] if len(rows[-1]) == 1 else rows[0][0]
-        others = [
-            other for other in _DELIMITERS if other in text and other != found.dialect.decimal
-        ]
-        if likely := max(others, key=lambda other: (other != ",", text.count(other)), default=None):
-            spelt = {"\t": "tab", "\x01": "\\u0001"}.get(likely, likely)
-            raise InputError(
-                f"{found.path}, line {found.line}: found 1 field, since the delimiter {ours!r} "
-                f"does not occur, but {likely!r} does. Set guagua.input.delimiter={spelt}"
-            )
+    text = rows[-1][0] if len(rows[-1]) == 1 else rows[0][0]
+    if len(rows[0]) == 1 and (advice := delimiter_advice(text, found.dialect)):
+        raise InputError(
+            f"{found.path}, line {found.line}: found 1 field, since the delimiter "
+            f"{found.dialect.delimiter!r} does not occur. {advice}"
+        )
 
 
 def _names(storage: Storage, settings: Settings, found: Survey) -> list[str] | None:

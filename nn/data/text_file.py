@@ -16,6 +16,7 @@ from nn.data.table import Dialect
 
 csv.field_size_limit(MAX_LINE_BYTES)
 
+DELIMITERS = ",;\t|\x01"
 _OTHER_FORMATS = {
     rb"PAR1\x15": "a Parquet file among text files",
     rb"ORC[\x00-\x1f]": "an ORC file",
@@ -57,13 +58,26 @@ def split_records(block: bytes, dialect: Dialect) -> tuple[list[Record], bytes]:
             error = "the text is not UTF-8. Set guagua.input.encoding, for example to cp1252."
             records.append(Record(first, [], error))
         except csv.Error as error:
-            if "end of data" in str(error):
+            # How many rows an open quote has swallowed cannot be known.
+            if "end of data" in str(error) or reader.line_num > first + 1:
                 return records, b"".join(lines[first:])
-            cause = f"bad quoting ({error}). If quotes are plain text, set guagua.input.quote=none."
-            if reader.line_num > first + 1:  # How many rows it swallowed cannot be known.
-                return records, b"".join(lines[first:])
-            records.append(Record(first, [], cause))
+            after_quotes = re.findall(r'"(.)', lines[first].decode(errors="replace"))
+            remedy = delimiter_advice("".join(after_quotes), dialect)
+            remedy = remedy or "If quotes are plain text, set guagua.input.quote=none."
+            records.append(Record(first, [], f"bad quoting ({error}). {remedy}"))
     return records, b""
+
+
+def delimiter_advice(text: str, dialect: Dialect) -> str | None:
+    """Names the delimiter that this text seems to have in place of ours."""
+    others = [other for other in DELIMITERS if other in text and other != dialect.delimiter]
+    # A comma beside another separator is a decimal mark or plain text.
+    likely = max(others, key=lambda other: (other != ",", text.count(other)), default=None)
+    spelt = {"\t": "tab", "\x01": "\\u0001"}.get(likely or "", likely)
+    return (
+        likely
+        and f"The fields seem to be separated by {likely!r}. Set guagua.input.delimiter={spelt}"
+    )
 
 
 class TextFile:

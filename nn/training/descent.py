@@ -50,8 +50,9 @@ class Descent:
         if rows == 0:
             return weights, state
         with np.errstate(all="ignore"):  # The master checks what comes out.
-            gradient = self._penalised(weights, self._clipped(gradient, rows), rows)
-            gradient = (gradient if self._rule.takes_sums else gradient / rows).astype(self._type)
+            scale = rows if self._rule.takes_sums else 1.0
+            gradient = (self._clipped(gradient, rows) * (scale / rows)).astype(self._type)
+            gradient = self._penalised(weights, gradient, scale)
             change, state = self._rule.step(weights, gradient, state, self.rate(iteration), rows)
             return weights + change, state
 
@@ -63,15 +64,17 @@ class Descent:
         return (bags * (limit / np.maximum(norms, limit))).ravel()
 
     def _penalised(self, weights: Array, gradient: Array, rows: float) -> Array:
-        l1, l2 = self._settings["nn.l1"], self._settings["nn.l2"]
+        """`rows` scales the penalty to the gradient, be that a sum or a mean."""
+        l1, l2 = self._recipe.l1, self._settings["nn.l2"]
         if not l1 and not l2:
             return gradient
-        bags = weights.reshape(-1, self._program.weight_count) * self._is_penalised
-        return gradient - rows * (l1 * np.sign(bags) + l2 * bags).ravel()
+        bags = weights.astype(self._type).reshape(-1, self._program.weight_count)
+        pull = rows * l1 * np.sign(bags) + (rows * l2 * bags if l2 else 0)
+        return gradient - (pull * self._is_penalised).ravel()
 
     @cached_property
     def _is_penalised(self) -> Array:
-        mask = np.ones(self._program.weight_count)
+        mask = np.ones(self._program.weight_count, self._type)
         for operation, matrix in zip(
             self._program.operations, self._program.matrices(mask), strict=True
         ):

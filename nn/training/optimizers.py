@@ -141,6 +141,8 @@ class Adam(Optimizer):
 
 
 class AdamW(Adam):
+    default_rate = 0.005
+
     def step(
         self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
     ) -> tuple[Array, Arrays]:

@@ -35,7 +35,7 @@ def precision(settings: Settings) -> str:
 def with_presets(settings: Settings) -> Settings:
     defaults: dict[str, Any] = {}
     if encog.has_suffix(settings["nn.output"] or ""):
-        defaults |= {"encode.numbers": "zscore", "encode.clip": 0.0}
+        defaults |= {"encode.numbers": "zscore", "encode.clip": 0.0, "nn.bags": 1}
     if settings["statistics.log"] or settings["statistics.trace"]:
         defaults["statistics.enable"] = True
     if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:

@@ -124,7 +124,7 @@ def make_setup(
         encoder,
         _graph(settings, encoder, recipe.dropout, start, inputs.graph),
         FLAT_SPOT if is_java(settings) else 0.0,
-        len(start.bags) if start else settings["nn.bags"],
+        len(start.bags) if start else recipe.bags,
         recipe,
         rows,
         share,

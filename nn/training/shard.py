@@ -103,8 +103,8 @@ class ShardWriter:
             negative = (use == TRAIN) & (labels == 0)
             rows[negative, -1] /= rate
             use[negative & ~chosen("negatives", rate)] = UNUSED
-        # A small table would not get a single such cell at the usual rate.
-        rate = min(max(_UNSEEN_RATE, 10 / max(int(self._ends[-1]), 1)), 0.05)
+        # A small table would get too few such cells at the usual rate.
+        rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         for feature in encoder.features:
             if feature.kind == "level":
                 rows[(use == TRAIN) & chosen(feature.column, rate), feature.column] = (

@@ -1,0 +1,152 @@
+import itertools
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from nn.data.columns import Batch
+from nn.data.fitting import quantile_edges
+from nn.data.sampling import draws, shuffled
+from nn.data.statistics import Statistics
+from nn.training.in_process import train_frame
+from tests.support.jobs import check
+
+
+def summarised(*parts):
+    statistics = Statistics()
+    for values in parts:
+        statistics.add(Batch(len(values), {"x": values}), {})
+    return statistics
+
+
+def bundled(statistics):
+    content = statistics.to_bundle(arrays := {})
+    return content, {name: array.tolist() for name, array in arrays.items()}
+
+
+@given(st.integers(0, 99), st.sampled_from([3, 700, 3000]))
+def test_statistics_merge_to_the_same_bits_in_any_order(seed, size):
+    random = np.random.default_rng(seed)
+    parts = [random.normal(1e6 * seed, 10**n, size).astype(np.float32) for n in range(3)]
+    parts[0][0] = np.nan
+    whole = summarised(*parts)
+    for first, *rest in itertools.permutations(parts):
+        merged = summarised(*rest)
+        merged.merge(Statistics.from_bundle(summarised(first).to_bundle(arrays := {}), arrays))
+        assert bundled(merged) == bundled(whole)
+    values, summary = np.concatenate(parts).astype(float), whole.numbers("x")
+    assert (summary.mean, summary.std) == pytest.approx(
+        (np.nanmean(values), np.nanstd(values)), rel=1e-6
+    )
+
+
+def test_quantiles_of_a_skewed_column_with_many_zeros():
+    amounts = np.random.default_rng(0).lognormal(3, 2, 20_000)
+    edges = quantile_edges(summarised(amounts, np.zeros(80_000)).numbers("x"), 11)
+    assert np.histogram(amounts, edges[-11:])[0] == pytest.approx([2000] * 10, rel=0.15)
+
+
+@given(st.integers(1, 300), st.integers(0, 2**64 - 1))
+def test_each_pass_visits_each_row_once(total, seed):
+    passes = shuffled(seed, total, 0, 2 * total).reshape(2, -1)
+    assert (np.sort(passes) == np.arange(total)).all()
+    assert (
+        shuffled(seed, total, total - 1, 2).tolist()
+        == passes.ravel()[total - 1 : total + 1].tolist()
+    )
+    assert total < 20 or (passes[0] != passes[1]).any()
+
+
+def test_draws_are_even():
+    assert np.histogram(draws(5, np.arange(50_000)), 10, (0, 1))[0] == pytest.approx(
+        [5000] * 10, rel=0.06
+    )
+
+
+@pytest.fixture(scope="module")
+def frame():
+    random = np.random.default_rng(0)
+    kind, amount = random.choice(["low", "high", "mid"], 3000), random.normal(size=3000)
+    absent = random.random(3000) < 0.2
+    chance = np.where(absent, 0.9, np.select([kind == "low", kind == "high"], [0.1, 0.6], 0.3))
+    return pl.DataFrame(
+        {
+            "y": (random.random(3000) < chance) * 1,
+            "kind": kind,
+            "amount": np.where(absent, np.nan, amount),
+        }
+    )
+
+
+QUICK = {
+    "input.categorical": "auto",
+    "nn.hidden.nodes": 8,
+    "iteration.count": 150,
+    "nn.batch.size": 0,
+    "nn.learning.rate": 0.05,
+    "worker.number": 1,
+    "validation.rate": 0,
+}
+
+
+@pytest.mark.parametrize(
+    ("numbers", "categories"), [("zscore", "onehot"), ("woe", "woe"), ("none", "woe")]
+)
+def test_holes_and_categories_are_learnt(frame, numbers, categories):
+    model = train_frame(frame, QUICK | {"encode.numbers": numbers, "encode.categories": categories})
+    rows = {"kind": ["low", "HIGH", "low", "unseen"], "amount": [0, 0, None, 0]}
+    assert model.predict(rows)[:, 0] == pytest.approx([0.1, 0.6, 0.9, 0.33], abs=0.13)
+
+
+def test_the_level_for_unseen_categories_is_trained(frame):
+    settings = QUICK | {"nn.algorithm": "sgd", "encode.numbers": "zscore"}
+    first, last = (train_frame(frame, settings | {"iteration.count": n}) for n in (1, 5))
+    assert (first.program.matrices(first.weights - last.weights)[1][:, -2] != 0).any()
+
+
+def test_weight_of_evidence_is_the_log_odds_ratio(frame):
+    model = train_frame(frame, QUICK | {"encode.categories": "woe", "iteration.count": 2})
+    (step,) = (step for step in model.encoder.steps if step.column == "kind")
+    rates = np.array(
+        [frame.filter(kind=level)["y"].mean() for level in step.levels] + [frame["y"].mean()]
+    )
+    logits = np.log(rates / (1 - rates))
+    assert step.values == pytest.approx(logits - logits[-1], abs=0.03)
+
+
+def test_levels_are_bounded_and_z_scores_clipped(frame):
+    model = train_frame(
+        frame,
+        QUICK
+        | {
+            "encode.max.levels": 2,
+            "encode.clip": 3,
+            "encode.numbers": "zscore",
+            "iteration.count": 2,
+        },
+    )
+    assert model.program.operations[0].width == 2 + 3
+    assert model.predict([["low", 50]]) == model.predict([["low", 5e30]])
+
+
+def test_check_warns_of_suspect_columns_only(frame, tmp_path):
+    noise = np.random.default_rng(1).random(3000)
+    frame.with_columns(
+        id=pl.int_range(3000),
+        code=pl.format("c{}", pl.int_range(3000)),
+        one=1,
+        paid=pl.col("y") * 5 + noise,
+        outcome=pl.format("o{}", "y"),
+    ).write_parquet(tmp_path / "t")
+    warnings = check({"input.dir": tmp_path, "input.categorical": "auto"}, 0).json["warnings"]
+    expected = {
+        "id": "identifier",
+        "code": "identifier",
+        "one": "constant",
+        "paid": "leak",
+        "outcome": "leak",
+    }
+    assert [warning.split()[1] for warning in warnings] == list(expected)
+    assert all(word in warning for word, warning in zip(expected.values(), warnings, strict=True))

@@ -1,0 +1,85 @@
+"""The framework with an application that is no neural network."""
+
+import subprocess
+import sys
+
+import pytest
+
+from examples.linear_regression import Fitter, Regression, Vector
+from guagua_py import GuaguaError, Listener, configure, run_job
+from tests.support.jobs import ROOT
+
+
+def run(kind, tmp_path, values=(), listeners=()):
+    settings = {"zk.servers": "memory", "worker.number": 3, "regression.output": tmp_path / "out"}
+    run_job(kind, configure(kind, settings | dict(values)), listeners)
+    return (tmp_path / "out").read_text()
+
+
+class Counter(Listener):
+    def __init__(self, stop_at=None):
+        self.seen, self.stop_at = [], stop_at
+
+    def on_iteration(self, iteration, figures):
+        self.seen.append(iteration)
+        return iteration == self.stop_at
+
+
+def test_the_example_runs_as_a_script_on_processes(zk, znodes, tmp_path):
+    command = [sys.executable, ROOT / "examples/linear_regression.py", f"guagua.zk.servers={zk}"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == "2.000000 -3.000000 0.500000"
+    assert znodes.get_children("/_guagua") == []
+
+
+@pytest.mark.parametrize("transport", ["zookeeper", "direct"])
+@pytest.mark.parametrize("serializer", ["plain", "gzip", "bzip2"])
+def test_the_master_halts_when_it_has_converged(tmp_path, serializer, transport):
+    values = {
+        "master.io.serializer": serializer,
+        "worker.io.serializer": serializer,
+        "transport": transport,
+    }
+    assert run(Regression, tmp_path, values) == "2.000000 -3.000000 0.500000"
+    assert [file.name for file in tmp_path.iterdir()] == ["out"]
+
+
+def test_listeners_hear_every_iteration(tmp_path):
+    run(Regression, tmp_path, {"iteration.count": 5}, [counter := Counter()])
+    assert counter.seen == [1, 2, 3, 4, 5]
+
+
+class Endless(Regression):
+    halt, fails = False, False
+
+    def worker(self, plan, number, scratch):
+        application = self
+
+        class Constant(Fitter):
+            def compute(self, iteration, last, constants):
+                if application.fails and (number, iteration) == (2, 3):
+                    raise ZeroDivisionError("the first real error")
+                return Vector(self.inputs[0], application.halt and iteration >= number)
+
+        return Constant(number)
+
+
+def test_a_listener_can_stop_the_job(tmp_path):
+    assert run(Endless, tmp_path, listeners=[Counter(stop_at=3)])
+
+
+def test_the_workers_can_halt_the_job_together(tmp_path):
+    class Halting(Endless):
+        halt = True
+
+    run(Halting, tmp_path, {"worker.halt.enable": True}, [counter := Counter()])
+    assert counter.seen == [1, 2, 3]
+
+
+def test_a_workers_error_ends_the_job_and_leaves_nothing(zk, znodes, tmp_path):
+    class Failing(Endless):
+        fails = True
+
+    with pytest.raises((ZeroDivisionError, GuaguaError), match="the first real error"):
+        run(Failing, tmp_path, {"zk.servers": zk, "launcher": "threads"})
+    assert znodes.get_children("/_guagua") == list(tmp_path.iterdir()) == []

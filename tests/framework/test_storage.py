@@ -1,0 +1,86 @@
+import io
+import itertools
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from guagua_py import Application, InputError, configure
+from guagua_py.storage import Storage
+from guagua_py.storage.lines import LineReader
+from guagua_py.storage.listing import list_input
+from guagua_py.storage.splits import END, cut, deal
+
+
+@pytest.fixture(params=["local", "hdfs"])
+def folder(request, tmp_path):
+    return str(tmp_path) if request.param == "local" else request.getfixturevalue("hdfs").url("d")
+
+
+@pytest.fixture
+def storage():
+    return Storage(configure(Application))
+
+
+@pytest.mark.parametrize("name", ["model", "a b%20c+d=e#LATEST", "modèle"])
+def test_a_replace_leaves_only_the_new_content(storage, folder, name):
+    storage.replace(f"{folder}/{name}", b"old")
+    staged = storage.stage(f"{folder}/{name}", b"new" * 100_000, "job")
+    assert storage.read(f"{folder}/{name}", 10) == b"old"
+    assert storage.staged(f"{folder}/{name}", "job") == [staged]
+    storage.install(staged, f"{folder}/{name}")
+    assert storage.read(f"{folder}/{name}", 10**6) == b"new" * 100_000
+    assert [child.name for child in storage.children(folder)] == [name]
+
+
+def test_listing_follows_hadoops_rules(storage, folder):
+    data = ["_d=1/p", "a/1.txt", "b/2.txt", "b/deep/3.txt"]
+    for name in [*data, "_SUCCESS", "a/.1.crc", "a/_tmp/x", "a/4.txt._COPYING_", "a/~$1.txt"]:
+        storage.replace(f"{folder}/{name}", b"x")
+    assert [file.name for file in list_input(storage, [folder, f"{folder}/a/1.txt"])] == data
+    assert [file.name for file in list_input(storage, [f"{folder}/{{a,b}}/*.txt"])] == data[1:3]
+    with pytest.raises(InputError, match="does not exist"):
+        list_input(storage, [f"{folder}/c*"])
+
+
+def test_a_table_with_deleted_rows_in_its_folder_is_refused(storage, tmp_path):
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(InputError, match="Delta"):
+        list_input(storage, [str(tmp_path)])
+
+
+def test_unwritable_paths_are_named(storage, folder):
+    storage.replace(f"{folder}/file", b"x")
+    for path in (folder, f"{folder}/file/model"):
+        with pytest.raises(InputError, match=f"Cannot write {path}"):
+            storage.require_writable(path)
+
+
+@given(
+    st.lists(st.sampled_from([b"a", b"bcd", b"\n", b"\r", b"\r\n"]), max_size=30).map(b"".join),
+    st.integers(1, 20),
+)
+def test_each_line_belongs_to_exactly_one_split(data, size):
+    lines = []
+    for split in cut([len(data)], size):
+        reader = LineReader(io.BytesIO(data))
+        if split.start:
+            reader.skip_through(split.start)
+        lines += reader.read_through(min(split.end, len(data))).splitlines(keepends=True)
+    assert lines == data.splitlines(keepends=True)
+
+
+def test_the_last_split_may_be_a_tenth_longer():
+    assert [split[:3] for split in cut([110, 0, 111], 100)] == [
+        (0, 0, END),
+        (2, 0, 100),
+        (2, 100, END),
+    ]
+
+
+@given(st.lists(st.integers(0, 1000), max_size=12), st.integers(1, 9))
+def test_every_split_is_dealt_once_and_no_worker_idles_needlessly(lengths, workers):
+    splits = cut(lengths, 100)
+    runs = deal(splits, workers)
+    assert list(itertools.chain(*runs)) == list(range(len(splits)))
+    assert sum(map(bool, runs)) == min(workers, len(splits))

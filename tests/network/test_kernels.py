@@ -1,0 +1,141 @@
+"""Finite differences check the reference, and the reference checks the C kernels."""
+
+import ctypes
+import subprocess
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nn
+from nn.data.encoding import Levels, Ramps
+from nn.kernels import Rows, fused
+from nn.kernels.reference import NumpyKernel
+from nn.model.compiler import compile_graph
+from tests.support.jobs import ROOT
+from tests.support.networks import plain_encoder, random_rows
+from tests.support.services import require
+
+ACTIVATIONS = ["linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish"]
+HEADS = [
+    ("regression", "squared"),
+    ("regression", "absolute"),
+    ("regression", "huber"),
+    ("binary", "logistic"),
+    ("binary", "squared"),
+    ("multiclass", "softmax"),
+    ("multiclass", "logistic"),
+]
+LOOKUPS = [Ramps("r", [0, 1, 2, 3, 4, 5], 0.5), Levels("c", ["a", "b", "c"])]
+
+
+def assert_gradient_is_the_slope(graph, encoder, scale):
+    """`scale` is the gradient over the downhill slope of the reported loss."""
+    program, random = compile_graph(graph, encoder), np.random.default_rng(1)
+    kernel, weights = NumpyKernel(program), random.normal(0, 0.5, program.weight_count)
+    rows = Rows(random_rows(encoder, 9, random), np.arange(9))
+
+    def sums(at):
+        return kernel.gradient(kernel.prepare(at), rows, seed=3)
+
+    slopes = [
+        (sums(weights - h)[-2] - sums(weights + h)[-2]) / 2e-6 for h in 1e-6 * np.eye(len(weights))
+    ]
+    assert np.abs(slopes).max() > 0.01
+    np.testing.assert_allclose(sums(weights)[:-2], scale * np.array(slopes), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("activation", [*ACTIVATIONS, "sin", "log", "ptanh"])
+@pytest.mark.parametrize(("task", "loss"), HEADS)
+def test_layers_against_finite_differences(activation, task, loss):
+    graph = nn.Graph.layered([4, 3], activation, 0.2, [{"loss": loss}])
+    scale = {"softmax": 1, "squared": 3 / 2}.get(loss, 3)
+    assert_gradient_is_the_slope(graph, plain_encoder(2, 3, task, LOOKUPS), scale)
+
+
+@pytest.mark.parametrize("operation", ["add", "average", "product", "max", "subtract"])
+def test_every_vertex_against_finite_differences(operation):
+    graph = nn.Graph(
+        [
+            nn.Output("second", "all", ["y1"], weight=0.3),
+            nn.Input("numbers", ["x0", "x1", "r"]),
+            nn.Input("rest", ["x2", "c"]),
+            nn.Embedding("embedded", "c", 3),
+            nn.Dense("wide", "numbers", 5, "tanh"),
+            nn.Subset("part", "wide", 1, 3),
+            nn.ElementWise("mixed", ["part", "embedded"], operation),
+            nn.Merge("all", ["mixed", "rest", "wide"]),
+            nn.Output("first", "mixed", ["y0"], weight=2),
+        ]
+    )
+    assert_gradient_is_the_slope(graph, plain_encoder(3, 2, "binary", LOOKUPS), 1)
+
+
+@pytest.fixture(scope="module", params=["avx512", "avx2", "portable", "16 lanes"])
+def make_fused(request, tmp_path_factory):
+    require("cc", "a C compiler")
+    assert "portable" in fused.usable_instruction_sets(), "the kernel was not built"
+    if request.param == "16 lanes":  # AVX-512's shapes, on whatever this CPU has.
+        library = tmp_path_factory.mktemp("kernel") / "wide.so"
+        source = ROOT / "nn/kernels/c/portable.c"
+        options = ["-O1", "-w", "-shared", "-fPIC", "-DLANES=16", "-DREGISTERS=32"]
+        subprocess.run(["cc", *options, source, "-lm", "-o", library], check=True)
+        return lambda program: fused.FusedKernel(program, "portable", ctypes.CDLL(library))
+    if request.param not in fused.usable_instruction_sets():
+        pytest.skip(f"this CPU lacks {request.param}")
+    return lambda program: fused.FusedKernel(program, request.param)
+
+
+SIZES = st.sampled_from([1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 50, 70, 128])
+
+
+@given(
+    inputs=st.one_of(st.just(0), SIZES),
+    hidden=st.lists(SIZES, max_size=3),
+    outputs=SIZES,
+    activation=st.sampled_from(ACTIVATIONS),
+    head=st.sampled_from(HEADS),
+    dropout=st.sampled_from([0, 0.3]),
+    has_lookups=st.booleans(),
+    count=st.sampled_from([0, 1, 5, 48, 101, 230]),
+)
+def test_c_agrees_with_the_reference(
+    make_fused, inputs, hidden, outputs, activation, head, dropout, has_lookups, count
+):
+    encoder = plain_encoder(inputs, outputs, head[0], LOOKUPS if has_lookups or not inputs else ())
+    program = compile_graph(
+        nn.Graph.layered(hidden, activation, dropout, [{"loss": head[1]}]), encoder
+    )
+    random = np.random.default_rng(count)
+    weights, table = random.normal(0, 0.15, program.weight_count), random_rows(encoder, 240, random)
+    table[::7, -2] = np.nan  # masked targets
+    rows = Rows(table, random.permutation(240)[:count], first_number=2**33)
+    assert fused.can_run(program)
+    ours, reference = make_fused(program), NumpyKernel(program)
+    for method, extra in (("gradient", [77]), ("forward", [])):
+        actual, expected = (
+            getattr(k, method)(k.prepare(weights), rows, *extra) for k in (ours, reference)
+        )
+        size = abs(expected[:-2] if extra else expected).max(initial=1)
+        np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5 * size)
+
+
+@pytest.mark.parametrize("activation", ACTIVATIONS)
+def test_a_nan_reaches_the_loss(make_fused, activation):
+    program = compile_graph(
+        nn.Graph.layered([5], activation), encoder := plain_encoder(3, 1, "binary")
+    )
+    weights, kernel = np.append(np.ones(program.weight_count - 1), np.nan), make_fused(program)
+    rows = Rows(random_rows(encoder, 4, np.random.default_rng(0)), np.arange(4))
+    assert np.isnan(kernel.gradient(kernel.prepare(weights), rows)[-2])
+
+
+@pytest.mark.parametrize("index", [[4], [-1]])
+def test_c_never_gets_a_row_outside_the_table(make_fused, index):
+    kernel = make_fused(program := compile_graph(nn.Graph.layered([]), plain_encoder(3)))
+    with pytest.raises(ValueError, match="layout"):
+        kernel.forward(
+            kernel.prepare(np.zeros(program.weight_count)),
+            Rows(np.zeros((4, 5), np.float32), np.array(index)),
+        )

@@ -1,0 +1,36 @@
+import pytest
+
+from tests.support.jobs import train, write_table
+
+
+@pytest.fixture(scope="session")
+def job(tmp_path_factory):
+    """A job with all the state that a master can have, and its fault-free model file."""
+    folder = tmp_path_factory.mktemp("reference")
+    write_table(folder / "table", rows=2000)
+    settings = {
+        "input.dir": folder / "table",
+        "input.split.size": 9000,
+        "worker.number": 2,
+        "iteration.count": 700,
+        "stop.patience": 0,
+        "stop.convergence.interval": 10_000,
+        "nn.hidden.nodes": 8,
+        "encode.numbers": "zscore",
+    }
+    train(folder / "model", settings)
+    return settings, (folder / "model").read_bytes()
+
+
+@pytest.fixture
+def settings(job, zk, tmp_path):
+    return job[0] | {"zk.servers": zk, "app.id": "job", "nn.output": tmp_path / "out/model"}
+
+
+@pytest.fixture
+def assert_unharmed(job, tmp_path):
+    def verify():
+        assert (tmp_path / "out/model").read_bytes() == job[1]
+        assert [file.name for file in (tmp_path / "out").iterdir()] == ["model"]
+
+    return verify

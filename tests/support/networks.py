@@ -1,0 +1,30 @@
+"""Networks and rows made up for the kernels' tests."""
+
+import numpy as np
+
+from nn.data.encoding import Encoder, Standard, Target
+
+
+def plain_encoder(inputs, outputs=1, task="regression", lookups=()):
+    targets = [
+        Target(f"y{n}", task, ["0", "1"] if task == "binary" else []) for n in range(outputs)
+    ]
+    if task == "multiclass":
+        targets = [Target("y0", task, [str(n) for n in range(outputs)])]
+    return Encoder([*(Standard(f"x{n}") for n in range(inputs)), *lookups], targets)
+
+
+def random_rows(encoder, count, random):
+    columns = [
+        {
+            "value": random.normal(size=count),
+            "ramp": random.uniform(0, f.size, count),
+            "level": random.integers(0, f.size, count),
+        }[f.kind]
+        for f in encoder.features
+    ]
+    columns += [
+        random.integers(0, len(t.classes), count) if t.classes else random.normal(size=count)
+        for t in encoder.targets
+    ]
+    return np.column_stack([*columns, random.uniform(0, 2, count)]).astype(np.float32)

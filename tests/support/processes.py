@@ -1,0 +1,87 @@
+"""`guagua-nn` as a real process, and ways to hurt it."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import time
+
+import psutil
+
+from guagua_py import Application, configure
+from guagua_py.coordination.driver import drive
+from guagua_py.coordination.effects import persist
+from guagua_py.coordination.snapshots import latest_iteration
+from guagua_py.coordination.znodes import Znodes
+from guagua_py.launch.roles import session
+from tests.support.jobs import COMMAND, ROOT, flags
+
+
+def wait_until(condition, what, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.005)
+    return found
+
+
+class Running:
+    """Its output goes to a file, so that a test can read it while it runs."""
+
+    def __init__(self, folder, command, settings, *arguments, conf="/dev/null", env=None):
+        self.settings, self._log = settings, folder / f"log-{time.monotonic_ns()}"
+        (folder / "tmp").mkdir(exist_ok=True)
+        with self._log.open("w") as log:
+            self.process = psutil.Popen(
+                [*COMMAND, command, str(conf), *map(str, arguments), *flags(settings)],
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                cwd=ROOT,
+                env=os.environ | {"TMPDIR": str(folder / "tmp")} | (env or {}),
+                # A shell's background jobs inherit an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for process in (*self.process.children(), self.process):
+                if process.name() != "sh":  # A server's guard clears up by itself.
+                    process.kill()
+        self.process.wait(30)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    def finish(self, status=0):
+        assert self.process.wait(400) == status, self.output
+        return self.output
+
+    def role(self, name):
+        """The live process of `master 1` or `worker 2`."""
+
+        def find():
+            for child in self.process.children():
+                with contextlib.suppress(psutil.Error):
+                    if " ".join(child.cmdline()[-3:-1]) == name:
+                        return child
+
+        return wait_until(find, name)
+
+    def advance(self, iterations):
+        """Returns once that many more iterations are committed."""
+        settings = configure(
+            Application, {k: v for k, v in self.settings.items() if k.startswith("zk.")}
+        )
+        znodes = Znodes(self.settings["app.id"])
+        with session(settings.with_values({"zk.connect.timeout": "60s"})) as store:
+
+            def latest():
+                assert self.process.poll() is None, self.output
+                return drive(persist(lambda: latest_iteration(znodes)), store, 60)
+
+            goal = latest() + iterations
+            wait_until(lambda: latest() >= goal, f"iteration {goal}")

@@ -1,0 +1,314 @@
+"""Drives the production protocol through seeded faults, on a fake clock, store and disk.
+
+python -m tests.support.simulator FIRST_SEED COUNT
+"""
+
+import contextlib
+import functools
+import hashlib
+import random
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+
+from guagua_py import Application, Master, Plan, Step, Worker, configure
+from guagua_py.coordination import lifecycle, rounds, znodes
+from guagua_py.coordination.effects import Call, Commit, Now, Read, Session, Wait
+from guagua_py.coordination.job import Job
+from guagua_py.coordination.memory import MemoryServer, MemoryStore
+from guagua_py.coordination.seat import SUBMITTER, FencedError, Seat
+from guagua_py.coordination.store import ConflictError, OutageError
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.launch.roles import make_role, role_names
+
+OUTPUT, LATER_MODEL = "/models/out", b"a later job's model"
+ITERATIONS, SESSION_SECONDS, MAX_STEPS = 4, 4, 20_000
+FAULTS = (
+    "crash",
+    "crash_in_flight",
+    "expire",
+    "lose_reply",
+    "lose_request",
+    "delay",
+    "pause",
+    "twin",
+)
+
+
+@dataclass
+class Digest:
+    data: bytes
+    halt: bool = False
+
+    def to_bytes(self):
+        return self.data
+
+    @classmethod
+    def from_bytes(cls, data):
+        return cls(data)
+
+
+def mix(size, *parts):
+    return hashlib.shake_128(repr(parts).encode()).digest(size)
+
+
+class Hasher(Master, Worker):
+    """Every result depends on all that came before, so any slip shows in the output."""
+
+    def __init__(self, size, number):
+        self.size, self.number = size, number
+
+    def compute(self, iteration, first, second):
+        if self.number:
+            return Digest(mix(self.size, iteration, self.number, first, second))
+        memory = second and (second.state["memory"].tobytes(), second.result, second.constants)
+        state = {"memory": np.frombuffer(mix(8, memory, iteration), np.uint8)}
+        return Step(
+            Digest(mix(self.size, first, memory)), state, {"fixed": mix(self.size, first).hex()}
+        )
+
+    def output(self, last):
+        return last.result.data + last.state["memory"].tobytes()
+
+
+class Hashing(Application):
+    result_type, output_path, size = Digest, OUTPUT, 8
+
+    def master(self, plan):
+        return Hasher(self.size, 0)
+
+    def worker(self, plan, number, scratch):
+        return Hasher(self.size, number)
+
+
+class Disk:
+    def __init__(self):
+        self.files, self.count = {}, 0
+
+    def status(self, path):
+        return path in self.files
+
+    def delete(self, path):
+        self.files.pop(path, None)
+
+    def stage(self, path, content, owner):
+        self.count += 1
+        self.files[f"{path}#{self.count}"] = content
+        return f"{path}#{self.count}"
+
+    def staged(self, path, owner):
+        return [name for name in self.files if name.startswith(f"{path}#")]
+
+    def install(self, staged, path):
+        if staged not in self.files:
+            raise InputError(f"{staged} is gone")
+        self.files[path] = self.files.pop(staged)
+
+
+class Actor:
+    def __init__(self, world, name, procedure):
+        self.name, self.procedure, self.store = name, procedure, MemoryStore(world.server)
+        self.store.connect(0)
+        self.effect, self.in_flight = next(procedure), None
+        self.paused_until, self.waiting_until = 0, None
+
+
+@functools.cache
+def settings_for(masters, workers):
+    values = {"master.number": masters, "worker.number": workers, "iteration.count": ITERATIONS}
+    times = {
+        "zk.session.timeout": f"{SESSION_SECONDS}s",
+        "recovery.timeout": "1h",
+        "checkpoint.interval": 150,
+    }
+    return configure(Hashing, values | times | {"app.id": "sim", "transport": "zookeeper"})
+
+
+class World:
+    def __init__(self, seed, shape, faults):
+        masters, workers, size = shape
+        self.random, self.faults = random.Random(seed), faults
+        self.server, self.disk, self.now = MemoryServer(), Disk(), 0.0
+        self.job = Job(Hashing(settings_for(masters, workers)), self.disk)
+        self.job.application.size = size
+        self.actors, self.timers, self.attempts, self.published = [], [], {}, {}
+        # A launcher numbers its restarts. Another scheduler does not, and must outwait sessions.
+        self.has_launcher = self.random.random() < 0.5
+        self.fault_rate = self.random.choice((0.01, 0.03, 0.1))
+        self.finished, self.is_over = set(), False
+
+    def run(self):
+        self.run_alone(lifecycle.open_job(self.job, Plan(), Seat(self.job, SUBMITTER)))
+        for name in role_names(self.job.settings):
+            self.start(name)
+        self.run_until(lambda: any(name.startswith("master") for name in self.finished))
+        model, self.is_over = self.disk.files[OUTPUT], True
+        self.run_alone(lifecycle.close_job(self.job))
+        # Whoever still lives, or wakes now, must leave what comes after the job alone.
+        self.faults, self.disk.files[OUTPUT] = 0, LATER_MODEL
+        self.run_until(lambda: not self.actors)
+        assert self.disk.files == {OUTPUT: LATER_MODEL}, f"files: {self.disk.files}"
+        assert set(self.server.nodes) == {"", znodes.ROOT}, f"znodes: {sorted(self.server.nodes)}"
+        return model, self.published
+
+    def run_alone(self, procedure):
+        self.actors.append(actor := Actor(self, SUBMITTER, procedure))
+        self.run_until(lambda: actor not in self.actors)
+
+    def start(self, name):
+        attempt = self.attempts[name] = self.attempts.get(name, 0) + self.has_launcher
+        role = make_role(self.job, Plan(), name, attempt, Path(), self.on_commit)
+        self.actors.append(Actor(self, name, role.run()))
+
+    def on_commit(self, iteration, figures):
+        node = self.server.nodes.get(self.job.znodes.master(iteration).node)
+        if node and node.data:
+            assert self.published.setdefault(iteration, node.data) == node.data
+
+    def run_until(self, is_done):
+        for _ in range(MAX_STEPS):
+            if is_done():
+                return
+            for timer in [timer for timer in self.timers if timer[0] <= self.now]:
+                self.timers.remove(timer)
+                timer[1]()
+            if ready := [actor for actor in self.actors if self.ready_at(actor) <= self.now]:
+                self.now += 0.001
+                self.step(self.random.choice(ready))
+            else:
+                self.now = min([*map(self.ready_at, self.actors), *(at for at, _ in self.timers)])
+                assert self.now < 1800, "a wait missed its wake-up"
+        raise AssertionError("no end in sight")
+
+    def ready_at(self, actor):
+        is_asleep = actor.waiting_until is not None and not actor.store.woken.is_set()
+        return max(actor.paused_until, actor.waiting_until if is_asleep else 0)
+
+    def later(self, seconds, action):
+        self.timers.append((self.now + seconds, action))
+
+    def step(self, actor):
+        fault = None
+        if self.faults and self.random.random() < self.fault_rate:
+            self.faults, fault = self.faults - 1, self.random.choice(FAULTS)
+        if fault in ("crash", "crash_in_flight", "pause", "twin") and actor.name != SUBMITTER:
+            return self.strike(actor, fault)
+        if fault == "expire":
+            self.server.expire(actor.store.session)
+        try:
+            answer = self.perform(actor, fault)
+        except Exception as error:
+            if isinstance(error, OutageError):
+                actor.store.watched.clear()  # As in kazoo, a disconnection drops every watch.
+                actor.store.connect(0)
+            return self.resume(actor, actor.procedure.throw, error)
+        if actor.waiting_until is None:
+            self.resume(actor, actor.procedure.send, answer)
+
+    def strike(self, actor, fault):
+        expire = functools.partial(self.server.expire, actor.store.session)
+        if fault in ("pause", "twin"):
+            seconds = self.random.choice((0.05, 1, 3 * SESSION_SECONDS, 100))
+            actor.paused_until = self.now + seconds
+            if seconds > SESSION_SECONDS:
+                self.later(SESSION_SECONDS, expire)
+            if fault == "twin":  # It was taken for dead.
+                self.start(actor.name)
+            return
+        if fault == "crash_in_flight" and isinstance(actor.effect, Commit):
+            late = functools.partial(self.land, actor.store.session, actor.effect.changes)
+            self.later(self.random.random() / 10, late)
+        self.actors.remove(actor)
+        self.later(SESSION_SECONDS, expire)
+        self.later(self.random.random() / 20, lambda: self.replace(actor.name))
+
+    def land(self, session, changes):
+        if session in self.server.sessions:
+            with contextlib.suppress(ConflictError):
+                self.server.apply(changes, session)
+
+    def replace(self, name):
+        if not self.is_over and not any(actor.name == name for actor in self.actors):
+            self.start(name)
+
+    def perform(self, actor, fault):
+        store, effect = actor.store, actor.effect
+        match effect:
+            case Read() | Commit() if fault == "lose_request":
+                raise OutageError
+            case Read():
+                return store.read(effect.queries, effect.watch)
+            case Commit():
+                if actor.in_flight:  # A session's writes keep their order, but reads overtake them.
+                    self.land(*actor.in_flight)
+                actor.in_flight = (store.session, effect.changes) if fault == "delay" else None
+                if fault != "delay":
+                    store.commit(effect.changes)
+                if fault in ("delay", "lose_reply"):
+                    raise OutageError
+            case Wait() if actor.waiting_until is None and store.session in self.server.sessions:
+                actor.waiting_until = self.now + effect.seconds
+            case Wait():
+                actor.waiting_until = None
+                store.wait(0)
+            case Now():
+                return self.now
+            case Session():
+                return store.session
+            case Call():
+                return effect.function()
+
+    def resume(self, actor, how, value):
+        try:
+            actor.effect = how(value)
+            return
+        except StopIteration:
+            self.finished.add(actor.name)
+        except FencedError:
+            self.later(0.01, lambda: self.replace(actor.name))
+        except GuaguaError:
+            if not self.is_over:  # Afterwards a zombie may well complain that its job is gone.
+                raise
+        self.actors.remove(actor)
+        actor.store.close()
+
+
+@contextlib.contextmanager
+def small_requests():
+    """Chunks of 512 bytes, each in a request of its own, so that crashes fall between them."""
+    with (
+        mock.patch.multiple(znodes, CHUNK_BYTES=512, MAX_REQUEST_BYTES=1500),
+        mock.patch.object(rounds, "CHUNK_BYTES", 512),
+    ):
+        yield
+
+
+@functools.cache
+def fault_free(shape):
+    return World(0, shape, faults=0).run()
+
+
+def simulate(first_seed, count):
+    with small_requests():
+        for seed in range(first_seed, first_seed + count):
+            chance = random.Random(seed)
+            shape = (
+                chance.choice((1, 1, 2)),
+                chance.choice((1, 2, 2, 3)),
+                chance.choice((8, 8, 600)),
+            )
+            expected, payloads = fault_free(shape)
+            try:
+                model, published = World(seed, shape, chance.randint(1, 8)).run()
+                assert model == expected, "another model"
+                assert published.items() <= payloads.items(), "another payload"
+            except Exception as error:
+                raise AssertionError(f"seed {seed} fails: {error!r}") from error
+
+
+if __name__ == "__main__":
+    simulate(*map(int, sys.argv[1:]))
+    print(f"{sys.argv[2]} seeds ended with the fault-free model")
