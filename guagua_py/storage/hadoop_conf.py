@@ -81,14 +81,18 @@ def _read_file(path: Path, depth: int) -> dict[str, str]:
         root = ElementTree.parse(path).getroot()
     except (OSError, ElementTree.ParseError) as error:
         raise InputError(f"Cannot read {path}: {error}.") from error
-    values = {}
-    for element in root.iter():
+    values, waiting = {}, [root]
+    while waiting:
+        element = waiting.pop()
+        included = path.parent / element.get("href", "").removeprefix("file://")
         if element.tag == "property":
             values[element.findtext("name", "").strip()] = element.findtext("value", "").strip()
-        elif element.tag == _XINCLUDE + "include":
-            included = path.parent / element.get("href", "").removeprefix("file://")
-            if included.exists() or element.find(_XINCLUDE + "fallback") is None:
-                values |= _read_file(included, depth - 1)
+        elif element.tag == _XINCLUDE + "include" and (
+            included.exists() or element.find(_XINCLUDE + "fallback") is None
+        ):
+            values |= _read_file(included, depth - 1)
+        else:
+            waiting += reversed(element)
     return values
 
 

@@ -25,6 +25,7 @@ def properties(values, slots=5):
     ("values", "name", "expected"),
     [
         ({}, "spark.master", "local[5,4]"),
+        ({}, "spark.driver.bindAddress", "127.0.0.1"),
         (STANDALONE, "spark.cores.max", "5"),
         (STANDALONE | {"spark.executor.cores": 2}, "spark.cores.max", "6"),
         (YARN | {"spark.executor.cores": 4, "spark.task.cpus": 2}, "spark.executor.instances", "3"),

@@ -86,14 +86,35 @@ def test_a_cluster_with_too_few_slots_is_named(standalone, on_standalone, zk, tm
     assert "RUNNING" not in standalone.applications().values()
 
 
-def test_a_workers_own_error_reaches_the_submitter(tmp_path, zk):
+@pytest.fixture
+def in_local_mode(tmp_path, zk):
+    """Runs a job on a table whose last row is bad, with no master named."""
     write_table(tmp_path / "table", rows=60_000)
     with (tmp_path / "table").open("a") as table:
         table.write("1|2|oops|4|5\n")
-    settings = {"input.dir": tmp_path / "table", "nn.output": tmp_path / "m", "zk.servers": zk}
-    settings["worker.number"] = 1
-    properties = spark_sandbox().modest_properties()
-    with Submission(tmp_path, ["train", os.devnull], settings, properties) as job:
-        status, _, err = job.outcome()
+    usual = {"input.dir": tmp_path / "table", "nn.output": tmp_path / "m", "zk.servers": zk}
+    usual |= {"worker.number": 1, "iteration.count": 3}
+
+    def run(settings, properties):
+        properties = spark_sandbox().modest_properties() | properties
+        with Submission(tmp_path, ["train", os.devnull], usual | settings, properties) as job:
+            return job.outcome()
+
+    return run
+
+
+def test_a_workers_own_error_reaches_the_submitter(in_local_mode):
+    status, _, err = in_local_mode({}, {})
     assert status == 2, err
     assert "line 60001" in err.splitlines()[-1] and "oops" in err.splitlines()[-1]
+
+
+def test_a_workers_warning_reaches_the_submitter(in_local_mode):
+    status, _, err = in_local_mode({"input.bad.rows": 1}, {})
+    # In local mode the executor's own log is this one too.
+    assert status == 0 and err.count("line 60001") == 2, err
+
+
+def test_nodes_without_this_python_are_told_to_pack(in_local_mode, tmp_path):
+    status, _, err = in_local_mode({}, {"spark.pyspark.python": tmp_path / "absent"})
+    assert status == 2 and "Run guagua-nn pack" in err.splitlines()[-1], err

@@ -26,11 +26,13 @@ from guagua_py.launch.spark.luggage import luggage_for
 from guagua_py.launch.spark.properties import Properties
 from guagua_py.launch.spark.remote_driver import run_remotely
 from guagua_py.launch.spark.tasks import spark_context, spark_properties
+from guagua_py.launch.spark.yarn import kill_application
 from guagua_py.storage import Storage
 
 _POLL_SECONDS = 0.25
 _WIND_DOWN_SECONDS = 30
 _STOP_SECONDS = 90
+_ABANDON_SECONDS = 5
 _STANDALONE_SLOT_SECONDS = 20
 _PROBED_RANGES = 16
 
@@ -83,7 +85,9 @@ class SparkCrew:
 
     def __init__(self, job: Job, plan: Plan, scratch: Path) -> None:
         self._job, self._plan, self._scratch = job, plan, scratch
+        self._properties = _properties(job.settings)
         self._cancelled, self._ended = threading.Event(), Future[None]()
+        self._connecting = False
         self._threads: list[threading.Thread] = []
         self.events = Events()
 
@@ -94,32 +98,36 @@ class SparkCrew:
 
     def stop(self) -> None:
         self._cancelled.set()
-        deadline = time.monotonic() + _STOP_SECONDS
+        # Spark cannot be interrupted while it waits for its master, or in YARN's queue.
+        if self._connecting and self._properties.tag and not self._ended.done():
+            kill_application(self._properties)
+        deadline = time.monotonic() + (_ABANDON_SECONDS if self._connecting else _STOP_SECONDS)
         for thread in self._threads:
             thread.join(max(0, deadline - time.monotonic()))
 
     def _launch(self) -> None:
-        settings = self._job.settings
+        settings, properties = self._job.settings, self._properties
         try:
-            properties = _properties(settings)
             application = whereabouts(type(self._job.application))
             if settings["environment.archive"]:
                 application["path"] = []
             with luggage_for(settings, [self._job.output_path]) as luggage:
-                orders = Orders(application, self._hosts(), self._patience(properties), luggage)
+                orders = Orders(application, self._hosts(), self._patience(), luggage)
                 if properties.has_remote_driver:
                     run_remotely(orders, properties, self._scratch, self._cancelled)
                 else:
+                    self._connecting = True
                     with spark_context(properties) as context:
+                        self._connecting = False
                         orders.run(context, self._cancelled)
             self._ended.set_result(None)
         except BaseException as error:
             self._ended.set_exception(error)
 
-    def _patience(self, properties: Properties) -> float:
+    def _patience(self) -> float:
         if self._job.settings["slots.timeout"]:
             return self._job.settings.seconds("slots.timeout")
-        return self._job.patience if properties.is_yarn else _STANDALONE_SLOT_SECONDS
+        return self._job.patience if self._properties.is_yarn else _STANDALONE_SLOT_SECONDS
 
     def _hosts(self) -> dict[str, list[str]]:
         application, storage = self._job.application, Storage(self._job.settings)

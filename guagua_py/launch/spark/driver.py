@@ -1,13 +1,14 @@
 """A job's Spark driver, in the submitter or on the cluster, and the tasks that it starts."""
 
 import json
+import logging
 import os
 import sys
 import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TextIO
 
 from guagua_py.coordination.job import encode_json
 from guagua_py.coordination.seat import FAILURE
@@ -20,6 +21,23 @@ from guagua_py.launch.roles import session
 from guagua_py.launch.spark.luggage import Luggage
 from guagua_py.launch.spark.tasks import TaskLostError, run_tasks, spark_context
 from guagua_py.wire import Json
+
+log = logging.getLogger("guagua")
+
+_MAX_WARNINGS = 20
+
+
+class _Warnings(logging.StreamHandler[TextIO]):
+    """Writes to the executor's log, and keeps the first few."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.texts: list[str] = []
+
+    def emit(self, record: logging.LogRecord) -> None:
+        super().emit(record)
+        if record.levelno >= logging.WARNING and len(self.texts) < _MAX_WARNINGS:
+            self.texts.append(record.getMessage())
 
 
 @dataclass(frozen=True, repr=False)
@@ -40,7 +58,19 @@ class Orders:
 
     def run(self, context: Any, cancelled: threading.Event | None = None) -> None:
         hosts = list(self.hosts.values())
-        run_tasks(context, self._run_role, hosts, self.slots_timeout, cancelled)
+        for warnings in run_tasks(context, self._task, hosts, self.slots_timeout, cancelled):
+            for warning in warnings:
+                log.warning("%s", warning)
+
+    def _task(self, index: int, attempt: int) -> list[str]:
+        """Returns the role's first warnings, such as those about skipped rows."""
+        warnings = _Warnings()
+        log.addHandler(warnings)
+        try:
+            self._run_role(index, attempt)
+        finally:
+            log.removeHandler(warnings)
+        return warnings.texts
 
     def _run_role(self, index: int, attempt: int) -> None:
         """In the same kind of process as under the local launcher, which ends with this one."""

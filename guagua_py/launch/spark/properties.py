@@ -3,6 +3,7 @@
 import math
 import os
 import re
+import uuid
 from pathlib import Path
 
 import javaproperties
@@ -22,9 +23,17 @@ _DEFAULTS = {
     # A second driver would count its tasks' attempts from the start, and be fenced out.
     "spark.yarn.maxAppAttempts": "1",
 }
+_ON_LOOPBACK = {
+    "spark.driver.host": "127.0.0.1",
+    "spark.driver.bindAddress": "127.0.0.1",
+    "spark.ui.enabled": "false",
+}
 
 
 class Properties(dict[str, str]):
+    tag = ""
+    """Marks an application of our own on YARN."""
+
     @property
     def is_local(self) -> bool:
         return re.fullmatch(r"local(\[.*\])?", self["spark.master"]) is not None
@@ -97,6 +106,11 @@ def new_properties(settings: Settings, name: str, slots: int | None, home: str) 
             found.setdefault("spark.executor.instances", str(executors))
         else:
             found.setdefault("spark.cores.max", str(executors * cores))
+    if found.is_local:  # No other machine has business with it.
+        found = Properties(_ON_LOOPBACK | found)
+    if found.is_yarn:
+        found.tag = f"guagua-{uuid.uuid4().hex}"
+        found.append("spark.yarn.tags", found.tag)
     if found.has_remote_driver and not found.is_yarn:
         raise InputError("spark.submit.deployMode=cluster needs spark.master=yarn. Use client.")
     if (archive := settings["environment.archive"]) and not found.is_local:

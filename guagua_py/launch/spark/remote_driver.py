@@ -7,7 +7,6 @@ import subprocess
 import sys
 import threading
 from collections import deque
-from contextlib import suppress
 from pathlib import Path
 
 from guagua_py.errors import GuaguaError
@@ -15,12 +14,12 @@ from guagua_py.launch.crew import RoleLostError
 from guagua_py.launch.spark.driver import Orders
 from guagua_py.launch.spark.properties import Properties
 from guagua_py.launch.spark.tasks import spark_program
+from guagua_py.launch.spark.yarn import kill_application
 
 log = logging.getLogger("guagua")
 
 _SCRIPT = "from guagua_py.launch.spark.driver import main\n\nmain()\n"
-_YARN_COMMAND = "org.apache.hadoop.yarn.client.cli.ApplicationCLI"
-_KILL_SECONDS = 60
+_TIDY_SECONDS = 10
 
 
 def run_remotely(
@@ -30,7 +29,6 @@ def run_remotely(
     script, letter = folder / "guagua_driver.py", folder / "guagua-orders.json"
     script.write_text(_SCRIPT)
     letter.write_text(json.dumps(orders.to_json()))
-    properties = Properties(properties)
     properties.append("spark.yarn.dist.files", letter.as_uri())
     properties.setdefault("spark.pyspark.python", sys.executable)
     properties["spark.yarn.submit.waitAppCompletion"] = "true"
@@ -48,10 +46,9 @@ def run_remotely(
     while output.is_alive() and not cancelled.wait(0.2):
         pass
     if output.is_alive():
+        kill_application(properties)
+        output.join(_TIDY_SECONDS)  # spark-submit now removes its staging folder, and the orders.
         process.kill()
-        output.join(_KILL_SECONDS)
-        if output.application:
-            _kill(output.application)
     if process.wait() and not cancelled.is_set():
         reason = output.reason or " ".join(output.tail)
         if not output.application:
@@ -80,11 +77,3 @@ class _Output(threading.Thread):
                     log.info("Spark application: %s", self.application)
                 if found := re.search(r'(diagnostics message:|in thread "main") (.*)', line):
                     self.reason = self.reason or found[2]
-
-
-def _kill(application: str) -> None:
-    command = [spark_program("spark-class"), _YARN_COMMAND, "application", "-kill", application]
-    with suppress(subprocess.SubprocessError):
-        subprocess.run(command, capture_output=True, timeout=_KILL_SECONDS, check=True)
-        return
-    log.warning("YARN did not confirm the end. Run: yarn application -kill %s", application)
