@@ -72,11 +72,11 @@ def _watch(arguments: Namespace, settings: Settings, first: Json, run: _Runner) 
                 raise
             return {"state": "unreachable", "worker_states": {}}
 
-    statuses = follow(app_id, first, look, settings)
+    statuses, console = follow(app_id, first, look, settings), Console()
     if arguments.json:
         for status in statuses:
             print_json(status)
-    elif sys.stdout.isatty() and (console := Console()).is_interactive:
+    elif sys.stdout.isatty() and console.is_interactive and not console.options.ascii_only:
         show_live(app_id, statuses, console)
     else:
         print_lines(statuses)

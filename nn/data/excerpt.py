@@ -1,6 +1,7 @@
 """A table of any size in bounded time: all of a small one, and spread pieces of a large one."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -23,9 +24,10 @@ class Excerpt:
         self._share = _BYTES_PER_CELL * cells  # Parquet can pack many cells into a byte.
         if sum(split.size for split in source.splits) > _BYTES_PER_CELL * cells:
             pieces = min(count, _MOST_PIECES, max(4, cells // _CELLS_PER_PIECE))
-            self._pieces = [[round(at)] for at in np.linspace(0, count - 1, pieces).tolist()]
+            starts = np.linspace(0, count - 1, pieces).round().astype(int).tolist()
+            self._pieces = [range(*ends) for ends in pairwise([*starts, count])]
             self._share = cells // pieces
-        self.rows, self.is_whole = 0, sum(map(len, self._pieces)) == count
+        self.rows, self.is_whole = 0, True
         """Both are final once the batches have been read."""
 
     def __iter__(self) -> Iterator[Batch]:

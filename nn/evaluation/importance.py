@@ -10,11 +10,12 @@ from nn.data.encoding import Target
 from nn.evaluation.metrics import measure
 from nn.evaluation.probe import Probe
 from nn.evaluation.scoring import ScoredTable
+from nn.model.model import Model
 
-SHUFFLES = 3
+_SHUFFLES = 3
 _MOST_COLUMNS = 1000
-_ROWS = 500, 20_000
-_WEIGHTS_TOUCHED = 1e12
+_FEWEST_ROWS, _MOST_ROWS = 200, 20_000
+_WEIGHTS_TOUCHED = 3 * 10**12
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,19 @@ def error_metric(target: Target) -> str:
     return "log_loss" if target.classes else "rmse"
 
 
+def _affordable(model: Model) -> tuple[int, int, int]:
+    """Columns, shuffles and rows. A large model gives up rows, then shuffles, then columns."""
+    rows_scored = max(_WEIGHTS_TOUCHED // model.weights.size, _FEWEST_ROWS)
+    columns = min(len(model.feature_names), _MOST_COLUMNS, rows_scored // _FEWEST_ROWS)
+    shuffles = min(_SHUFFLES, rows_scored // (_FEWEST_ROWS * columns))
+    return columns, shuffles, min(_MOST_ROWS, rows_scored // (columns * shuffles))
+
+
 def permutation_importance(table: ScoredTable, sample: Batch) -> Importance:
-    """A larger model is measured on fewer of the sample's rows, which bounds the time."""
     model, random = table.model, np.random.default_rng(0)
-    columns = model.feature_names[:_MOST_COLUMNS]
-    affordable = np.clip(_WEIGHTS_TOUCHED / (SHUFFLES * len(columns) * model.weights.size), *_ROWS)
-    batch = sample.select(random.permutation(sample.rows)[: int(affordable)])
+    column_count, shuffles, row_count = _affordable(model)
+    columns = model.feature_names[:column_count]
+    batch = sample.select(random.permutation(sample.rows)[:row_count])
     probe, labels, weights = Probe(model), table.labels(batch), table.weights(batch)
 
     def error(target: Target, truth: Array, outputs: Array) -> float | None:
@@ -45,8 +53,8 @@ def permutation_importance(table: ScoredTable, sample: Batch) -> Importance:
         return np.array(list(map(error, model.encoder.targets, labels, outputs)), float)
 
     rows = probe.encode(batch)
-    rises = np.empty((len(labels), len(columns), SHUFFLES))
-    for shuffle in range(SHUFFLES):
+    rises = np.empty((len(labels), len(columns), shuffles))
+    for shuffle in range(shuffles):
         donors = random.permutation(rows)
         for place, column in enumerate(columns):
             rises[:, place, shuffle] = errors(probe.outputs_with(rows, column, donors))

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import nn
-from nn.evaluation import profile
+from nn.evaluation import importance, profile
 from nn.evaluation.report import findings
 from nn.formats import model_file
 from tests.support.jobs import FIXTURES, cli, train
@@ -163,6 +163,14 @@ def test_a_large_input_is_sampled_and_the_page_says_so(folder, monkeypatch):
     assert "only a sample of" in page
     assert "rest on a random sample of" in page
     assert tile(page, "AUC") == pytest.approx(whole, abs=0.03)
+
+
+def test_a_large_model_gets_less_importance_and_the_page_says_so(folder, monkeypatch):
+    weights = nn.load_model(folder / "risky").weights.size
+    monkeypatch.setattr(importance, "_WEIGHTS_TOUCHED", 500 * weights)
+    page = report(folder, "risky")
+    assert "one shuffle of 250 rows" in page
+    assert "Only the first 2 columns" in page
 
 
 @pytest.mark.filterwarnings("error")

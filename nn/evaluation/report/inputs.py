@@ -5,8 +5,9 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from guagua_py.wire import Array
 from nn.evaluation.drift import Drift
-from nn.evaluation.importance import SHUFFLES, error_metric
+from nn.evaluation.importance import error_metric
 from nn.evaluation.report.findings import Findings
 from nn.evaluation.report.markup import (
     Content,
@@ -37,21 +38,15 @@ def importance(models: Mapping[str, Findings], label: int) -> Element:
     rows: list[list[Content]] = []
     for column in columns:
         bars = [bar(m.get(column, 0) / largest, c) for m, c in zip(means, COLOURS, strict=False)]
-        texts = [
-            tag(
-                "span", f"{r[column].mean():{style}}", tag("small", f" ± {r[column].std():{style}}")
-            )
-            if column in r
-            else "unused"
-            for r in rises
-        ]
+        texts = [_rise(each[column], style) if column in each else "unused" for each in rises]
         rows.append([column, tag("td.bars", *bars), *texts])
     target, found = own.scored[label].target, own.importance
     metric = METRICS[error_metric(target)]
+    shuffles = found.rises.shape[2]
+    basis = f"the mean and deviation of {shuffles} shuffles" if shuffles > 1 else "one shuffle"
     caption = (
-        f"{metric} rises by this much when one column is shuffled: the mean and deviation of "
-        f"{SHUFFLES} shuffles of {found.rows:,} rows. Columns that stand in for each other "
-        "share their credit."
+        f"{metric} rises by this much when one column is shuffled: {basis} of {found.rows:,} "
+        "rows. Columns that stand in for each other share their credit."
     )
     if len(found.columns) < len(own.table.model.feature_names):
         caption += f" Only the first {len(found.columns):,} columns were measured."
@@ -59,6 +54,11 @@ def importance(models: Mapping[str, Findings], label: int) -> Element:
     key = legend(zip(models, COLOURS, strict=False)) if len(models) > 1 else None
     title = "Permutation importance" + (f": {target.column}" if len(own.scored) > 1 else "")
     return card(title, caption, listing, key)
+
+
+def _rise(shuffles: Array, style: str) -> Element:
+    deviation = tag("small", f" ± {shuffles.std():{style}}") if len(shuffles) > 1 else None
+    return tag("span", f"{shuffles.mean():{style}}", deviation)
 
 
 def drift(own: Findings) -> Element:
