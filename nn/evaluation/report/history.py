@@ -89,7 +89,8 @@ def _side_by_side(titles: Sequence[str], columns: Sequence[dict[str, str]]) -> E
 def _facts(findings: Findings) -> dict[str, str]:
     model = findings.table.model
     record, files = model.record, findings.table.source.files
-    shape = "-".join(str(operation.width) for operation in model.program.operations)
+    widths = [str(operation.width) for operation in model.program.operations]
+    shape = "-".join(widths) if model.program.layers else f"a graph of {len(widths)} vertices"
     rows = ", ".join(f"{count:,} ({part})" for part, count in record.get("rows", {}).items())
     recipe = (f"{key.replace('_', ' ')} {value}" for key, value in record.get("recipe", {}).items())
     labels = (
