@@ -13,6 +13,10 @@ class InputError(GuaguaError, ValueError):
     exit_status = 2
 
 
+class UnreachableError(GuaguaError):
+    """ZooKeeper gave no connection in time."""
+
+
 class FormatError(InputError):
     """Bytes that are not what their format requires."""
 

@@ -132,7 +132,7 @@ def test_an_installed_package_trains_outside_the_checkout(source, compiler, kern
         shutil.copy(ROOT / name, copy)
     pip = [sys.executable, "-m", "pip", "--quiet"]
     if source == "git":
-        commit = "git init -q && git add . && git -c user.name=t -c user.email=t@example.org commit -qm t"
+        commit = "git init -q && git add . && git -c user.name=t -c user.email=t@t commit -qm t"
         subprocess.run(commit, shell=True, cwd=copy, check=True)
         target = f"git+file://{copy}"
     else:

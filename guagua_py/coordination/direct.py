@@ -104,7 +104,9 @@ class DirectRounds:
         if is_last or began >= self._next_commit:
             if is_last or iteration > (yield from latest_iteration(job.znodes)):
                 snapshot = yield from role.snapshot_of(iteration, step, result)
-                yield from commit_to_file(job, role.seat, snapshot, Pointer(is_last), step.figures)
+                yield from commit_to_file(
+                    job, role.seat, snapshot, Pointer(is_last), step.figures, step.state
+                )
             now = yield Now()
             interval = job.settings.seconds("direct.commit.interval")
             self._next_commit = now + (

@@ -46,6 +46,8 @@ def open_job(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     """Finds the job in ZooKeeper, or restores it from its checkpoint, or creates it."""
 
     def attempt() -> Procedure[Plan]:
+        if not (yield from join_job(job, plan)):
+            yield from _read_checkpoint(job, plan)  # Now, so that a refusal leaves no znode.
         yield from ensure(job.znodes.seats, job_too=True)
         yield from seat.take()
         return (yield from join_job(job, plan)) or (yield from _create(job, plan, seat))
@@ -53,16 +55,21 @@ def open_job(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     return persist(attempt)
 
 
+def _read_checkpoint(job: Job, plan: Plan) -> Procedure[Snapshot | None]:
+    if not (yield from call(job.storage.status, job.checkpoint_path)):
+        return None
+    snapshot = yield from call(read_snapshot_file, job.storage, job.checkpoint_path)
+    saved = Charter.from_bytes(snapshot.charter, job.checkpoint_path)
+    saved.require_same(job, plan, job.checkpoint_path, "delete that file")
+    return snapshot
+
+
 def _create(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     znodes = job.znodes
-    charter = Charter(job.settings.decisive(), plan, job.output_path)
-    snapshot = None
-    if (yield from call(job.storage.status, job.checkpoint_path)):
-        snapshot = yield from call(read_snapshot_file, job.storage, job.checkpoint_path)
-        saved = Charter.from_bytes(snapshot.charter, job.checkpoint_path)
-        saved.require_same(job, plan, job.checkpoint_path, "delete that file")
-        charter = Charter(charter.settings, saved.plan, job.output_path)
+    if snapshot := (yield from _read_checkpoint(job, plan)):
+        plan = Charter.from_bytes(snapshot.charter, job.checkpoint_path).plan  # Its splits stay.
         yield from _restore(job, snapshot, seat)
+    charter = Charter(job.settings.decisive(), plan, job.output_path)
     for folder in (znodes.states, znodes.signals, znodes.workers if snapshot else znodes.round(0)):
         yield from ensure(folder)
     # The plan comes last: roles start once it exists.
@@ -78,9 +85,9 @@ def _restore(job: Job, snapshot: Snapshot, seat: Seat) -> Procedure[None]:
     )
     yield from seat.commit([*leftovers, *map(Create, folders)])
     yield from seat.commit((yield from prepare_write(znodes.constants, snapshot.constants)))
-    figures, _ = unpack(snapshot.state)
+    figures, state = unpack(snapshot.state)
     if job.goes_direct(len(snapshot.result), figures):
-        yield from commit_to_file(job, seat, snapshot, Pointer(is_last=False), figures)
+        yield from commit_to_file(job, seat, snapshot, Pointer(is_last=False), figures, state)
     else:
         step = yield from prepare_step(znodes, snapshot.iteration, snapshot.result, snapshot.state)
         yield from seat.commit(step)

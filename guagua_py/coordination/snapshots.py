@@ -17,8 +17,9 @@ from guagua_py.coordination.znodes import (
 )
 from guagua_py.errors import FormatError
 from guagua_py.storage import Storage
-from guagua_py.wire import Json, pack
+from guagua_py.wire import Arrays, Json, pack
 
+_SHOWN_BYTES = 8 << 10
 _POINTER_MAGIC = b"\x89GPD\x01"
 
 
@@ -37,12 +38,13 @@ class Pointer:
 
 
 def commit_to_file(
-    job: Job, seat: Seat, snapshot: Snapshot, pointer: Pointer, figures: Json
+    job: Job, seat: Seat, snapshot: Snapshot, pointer: Pointer, figures: Json, state: Arrays
 ) -> Procedure[None]:
     """The file goes first, so it is never older than the znodes say."""
     yield from publish_file(job, seat, job.commit_path, snapshot.to_bytes())
+    small = {name: a for name, a in state.items() if a.nbytes <= _SHOWN_BYTES}  # For `inspect`.
     step = yield from prepare_step(
-        job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, {})
+        job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, small)
     )
     nodes = [
         change.path for change in step if change.path != job.znodes.round(snapshot.iteration + 1)

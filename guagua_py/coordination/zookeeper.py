@@ -28,7 +28,7 @@ from guagua_py.coordination.store import (
     Query,
     request_size,
 )
-from guagua_py.errors import GuaguaError, InputError
+from guagua_py.errors import GuaguaError, InputError, UnreachableError
 
 _MAX_CHROOT = 100
 _EPHEMERAL_SEQUENTIAL = 3
@@ -104,7 +104,7 @@ class ZooKeeperStore:
                 with suppress(OutageError):
                     return self._create_chroot()
             if time.monotonic() >= deadline:
-                raise GuaguaError(
+                raise UnreachableError(
                     f"ZooKeeper at {self._servers} is unreachable: no connection in {timeout:g} s. "
                     "Check guagua.zk.servers, the TLS settings, and that the servers are running."
                 )

@@ -12,7 +12,7 @@ from guagua_py.config import Settings, read_entries
 from guagua_py.coordination import admin
 from guagua_py.coordination.driver import drive
 from guagua_py.coordination.effects import Procedure, persist
-from guagua_py.errors import GuaguaError, InputError
+from guagua_py.errors import InputError, UnreachableError
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch import cleaning
 from guagua_py.launch.roles import session
@@ -67,9 +67,7 @@ def _watch(arguments: Namespace, settings: Settings, first: Json, run: _Runner) 
             if app_id in run(persist(admin.list_jobs)):
                 raise
             return {"state": "ended", "worker_states": {}}
-        except GuaguaError as error:
-            if "unreachable" not in str(error):
-                raise
+        except UnreachableError:
             return {"state": "unreachable", "worker_states": {}}
 
     statuses, console = follow(app_id, first, look, settings), Console()

@@ -172,7 +172,12 @@ def fit_distributions(table: Table, statistics: Statistics) -> Json:
             edges = quantile_edges(summary, 10, by_rows=True)
             edges = edges[1:] if len(summary.histogram.buckets()[0]) <= 11 else edges[1:-1]
             counts = _bin_counts(summary, edges).round().astype(int).tolist()
-            distributions[field.name] = {"edges": edges, "counts": counts}
+            values, rows = summary.histogram.buckets()
+            middle = (
+                values[np.searchsorted(np.cumsum(rows), rows.sum() / 2)] if summary.count else None
+            )
+            median = None if middle is None else max(float(middle), summary.low)
+            distributions[field.name] = {"edges": edges, "counts": counts, "median": median}
         else:
             levels = statistics.levels(field.name)
             common = [level for level, _ in _ranked(levels)[:20]]

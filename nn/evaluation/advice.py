@@ -21,7 +21,6 @@ from nn.data.statistics import MAX_CATEGORIES, Statistics
 from nn.data.survey import Survey, survey
 from nn.data.table import Field, Table
 from nn.evaluation.profile import Sample, suspicion
-from nn.evaluation.samples import as_batch
 
 CELLS_READ = 2_000_000
 _MOST_BAD_SHARE = 0.5
@@ -217,7 +216,7 @@ def _judge_rows(advice: Advice, storage: Storage, found: Survey, left_out: dict[
     )
     if not others:
         _describe_label(advice, target, labels[0], statistics)
-    truth, columns = target.apply(as_batch(sample)), sample.columns()
+    truth, columns = target.apply(sample.batch()), sample.columns()
     for one in table.having("feature"):
         doubt = suspicion(statistics.columns[one.name], columns[one.name], target, truth)
         # Prices in cents are whole and distinct too, so the name has to agree.

@@ -6,8 +6,8 @@ import numpy as np
 
 from guagua_py.wire import Array
 from nn.data.columns import Batch
-from nn.kernels import Rows, make_kernel
-from nn.model.model import Model, mean_outputs
+from nn.kernels import Rows
+from nn.model.model import Model
 
 
 class Probe:
@@ -15,8 +15,6 @@ class Probe:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self._kernel = make_kernel(model.program, model.precision)
-        self._bags = [self._kernel.prepare(weights) for weights in model.bags]
         self._places: dict[str, list[int]] = defaultdict(list)
         for place, step in enumerate(model.encoder.steps):
             self._places[step.column].append(place)
@@ -26,9 +24,8 @@ class Probe:
 
     def outputs(self, rows: Array) -> list[Array]:
         """For each label, as `Model.score` gives them."""
-        every = Rows(rows, np.arange(len(rows)))
-        outputs = mean_outputs(self.model.program, self._kernel, self._bags, every).astype(float)
-        return [part * one.std + one.mean for one, part in self.model.by_target(outputs)]
+        outputs = self.model.score_encoded(Rows(rows, np.arange(len(rows))))
+        return [part for _, part in self.model.by_target(outputs)]
 
     def outputs_with(self, rows: Array, column: str, donors: Array) -> list[Array]:
         """With that column taken from `donors`: one encoded row, or one for each of `rows`."""

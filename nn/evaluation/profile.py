@@ -115,6 +115,13 @@ class Sample:
     def columns(self) -> dict[str, Array]:
         return dict(zip((f.name for f in self._fields), np.vstack(self._parts).T, strict=True))
 
+    def batch(self) -> Batch:
+        columns: dict[str, Array | Coded] = {}
+        for name, cells in self.columns().items():
+            levels = list(self.levels[name])
+            columns[name] = Coded(levels, cells.astype(int)) if levels else cells
+        return Batch(len(cells), columns)
+
     def _numbers(self, batch: Batch, name: str) -> Array:
         column, known = batch.columns[name], self.levels[name]
         if isinstance(column, Coded):

@@ -3,9 +3,8 @@
 import numpy as np
 
 from guagua_py.errors import InputError
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
-from nn.data.encoding import Ramps, Standard, Step
 from nn.evaluation.probe import Probe
 from nn.model.model import Model
 
@@ -46,26 +45,11 @@ class Reasons:
 def typical_row(model: Model) -> Batch:
     """Medians and commonest levels. A model that kept no statistics gets missing cells."""
     distributions = model.record.get("distributions", {})
-    steps: dict[str, list[Step]] = {name: [] for name in model.feature_names}
-    for step in model.encoder.steps:
-        steps[step.column].append(step)
     columns: dict[str, Array | Coded] = {}
-    for field in (field for field in model.fields if field.role == "feature"):
+    for field in model.features:
         known = distributions.get(field.name)
         if field.is_number:
-            median = _median(known, steps[field.name]) if known else np.nan
-            columns[field.name] = np.full(1, median, model.precision)
+            columns[field.name] = np.array([known and known["median"]], model.precision)
         else:
             columns[field.name] = Coded(known["levels"][:1] if known else [""], np.zeros(1, int))
     return Batch(1, columns)
-
-
-def _median(distribution: Json, steps: list[Step]) -> float:
-    """The lower edge of the decile that holds it."""
-    edges, ends = distribution["edges"], np.cumsum(distribution["counts"][:-1])
-    if place := int(np.searchsorted(ends, ends[-1] / 2)):
-        return float(edges[place - 1])
-    # The first bin is open below, so only the preprocessing can say where its rows lie.
-    least = [step.edges[0] for step in steps if isinstance(step, Ramps)]
-    mean = [step.mean for step in steps if isinstance(step, Standard)]
-    return [*least, *mean, -np.inf][0]

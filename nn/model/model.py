@@ -83,7 +83,9 @@ class Model:
         regression gives the value in the label's own units.
         """
         if isinstance(rows, Mapping) and (cells := self._row_reader.cells(rows)):
-            return self._outputs(Rows(self.encoder.encode_one(cells, self.precision), _FIRST_ROW))
+            return self.score_encoded(
+                Rows(self.encoder.encode_one(cells, self.precision), _FIRST_ROW)
+            )
         return self.score(to_batch(rows, self.features, self.missing, self.precision))
 
     def score(self, batch: Batch) -> Array:
@@ -91,7 +93,7 @@ class Model:
         outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
         for start in range(0, batch.rows, _ROWS_AT_ONCE):
             index = np.arange(start, min(batch.rows, start + _ROWS_AT_ONCE))
-            outputs[index] = self._outputs(Rows(table, index))
+            outputs[index] = self.score_encoded(Rows(table, index))
         return outputs
 
     def by_target(self, outputs: Array) -> list[tuple[Target, Array]]:
@@ -102,7 +104,7 @@ class Model:
             start += target.outputs
         return parts
 
-    def _outputs(self, rows: Rows) -> Array:
+    def score_encoded(self, rows: Rows) -> Array:
         outputs = mean_outputs(self.program, *self._engine, rows)
         if any(target.mean or target.std != 1 for target in self.encoder.targets):
             for target, part in self.by_target(outputs):

@@ -9,7 +9,7 @@ from guagua_py.config import PREFIX, Settings
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Json
-from nn.data.columns import Batch, Coded
+from nn.data.columns import Batch
 from nn.evaluation.profile import Sample, describe_column, preview, suspicion
 from nn.training.census import Census
 from nn.training.plan import Inputs, initial_model, survey_inputs
@@ -85,10 +85,7 @@ def _typed(name: str, value: Any) -> Any:
 
 def _warnings(sample: Sample, census: Census, inputs: Inputs, setup: Setup) -> list[str]:
     columns, target = sample.columns(), setup.encoder.targets[0]
-    labels, levels = columns[target.column], list(sample.levels[target.column])
-    if target.classes:
-        column = Coded(levels, labels.astype(int)) if levels else labels
-        labels = target.apply(Batch(len(labels), {target.column: column}))
+    labels = target.apply(sample.batch())
     summaries = census.statistics["train"].columns
     return [
         f"Column {field.name} {reason}. Consider guagua.input.ignore."

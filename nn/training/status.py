@@ -25,13 +25,13 @@ _MAGICS = {b"\x1f\x8b": "gzip", b"BZ": "bzip2"}
 def _last_step(view: JobView) -> Step[NNParams] | None:
     if view.result is None:
         return None
-    if Pointer.within(view.result):  # The weights are in the commit file.
-        errors = {name: view.figures[name] for name in ("train_error", "test_error")}
-        return Step(NNParams(**errors), figures=view.figures)
     with parsing(f"The master's znode of iteration {view.iteration} is damaged"):
+        figures, state = unpack(view.state) if view.state else (Json(), Arrays())
+        if Pointer.within(view.result):  # The weights are in the commit file.
+            errors = {name: figures[name] for name in ("train_error", "test_error")}
+            return Step(NNParams(**errors), state, view.constants, figures)
         # Java stores no word of its serializer, but plain bytes start with 0 or 1.
         serializer = SERIALIZERS[_MAGICS.get(view.result[:2], "plain")]
-        figures, state = unpack(view.state) if view.state else (Json(), Arrays())
         return Step(
             NNParams.from_bytes(serializer.decode(view.result)), state, view.constants, figures
         )

@@ -56,9 +56,8 @@ def test_replies_are_lost_and_watches_dropped(
             "train",
             settings | {"zk.servers": f"127.0.0.1:{proxy.port}/{zk.partition('/')[2]}"},
         ) as run:
-            proxy.should_cut = lambda _, chance=random.Random(0): (
-                proxy.cuts < 60 and chance.random() < 0.02
-            )  # noqa: B008
+            chance = random.Random(0)
+            proxy.should_cut = lambda _: proxy.cuts < 60 and chance.random() < 0.02
             run.finish()
         assert proxy.cuts == 60
     assert_unharmed()

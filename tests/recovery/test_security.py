@@ -87,7 +87,8 @@ def test_sasl_over_tls(job, zookeeper_server, tmp_path, monkeypatch, assert_unha
     )
     (tmp_path / "both.pem").write_text(key.read_text() + cert.read_text())
     (tmp_path / "jaas").write_text(
-        f'Server {{ org.apache.zookeeper.server.auth.DigestLoginModule required user_alice="{PASSWORD}"; }};'
+        "Server { org.apache.zookeeper.server.auth.DigestLoginModule required "
+        f'user_alice="{PASSWORD}"; }};'
     )
     options = {
         "secureClientPort": port,

@@ -15,7 +15,6 @@ from nn.evaluation.drift import Drift
 from nn.evaluation.importance import Importance, permutation_importance
 from nn.evaluation.metrics import measure
 from nn.evaluation.profile import Sample
-from nn.evaluation.samples import as_batch
 from nn.evaluation.scoring import ScoredTable
 
 CELLS_READ = 40_000_000
@@ -75,5 +74,5 @@ def examine(path: str, table: ScoredTable) -> Findings:
                 "weight above 0."
             )
         scored.append(Scored(target, labels[known], part[known], weights[known]))
-    importance = permutation_importance(table, as_batch(rows))
+    importance = permutation_importance(table, rows.batch())
     return Findings(path, table, excerpt, len(weights), scored, drifts, importance)

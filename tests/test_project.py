@@ -1,0 +1,85 @@
+"""The direction of imports, and the docs."""
+
+import ast
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from guagua_py import configure
+from nn.training.application import NNApplication
+from tests.support.jobs import ROOT
+
+LAYERS = [
+    "cli",
+    "spark",
+    "estimators",
+    "strategies",
+    "training",
+    "evaluation",
+    "formats",
+    "model",
+    "data",
+    "kernels",
+    "params",
+]
+PAGES = sorted([ROOT / "README.md", *(ROOT / "docs").glob("*.md")])
+
+
+def imports(package):
+    for path in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                yield from ((path.relative_to(ROOT), f"{node.module}.{a.name}") for a in node.names)
+            elif isinstance(node, ast.Import):
+                yield from ((path.relative_to(ROOT), alias.name) for alias in node.names)
+
+
+def test_imports_point_one_way():
+    assert [pair for pair in imports("guagua_py") if pair[1].split(".")[0] == "nn"] == []
+    upwards = [
+        (str(path), module)
+        for path, module in imports("nn")
+        if module.startswith("nn.") and str(path) != "nn/__init__.py"
+        if LAYERS.index(module.split(".")[1]) < LAYERS.index(path.parts[1].removesuffix(".py"))
+    ]
+    assert upwards == []
+
+
+@pytest.mark.parametrize("library", ["kazoo", "hdfs", "zmq", "pyspark"])
+def test_one_module_of_the_framework_imports_each_client(library):
+    assert (
+        len({path for path, module in imports("guagua_py") if module.split(".")[0] == library}) == 1
+    )
+
+
+def test_the_key_reference_is_current_and_whole():
+    maker = runpy.run_path(str(ROOT / "docs/make_keys.py"))
+    assert (ROOT / "docs/keys.md").read_text() == maker["page"](), "run docs/make_keys.py"
+    assert {key.name for keys in maker["SECTIONS"].values() for key in keys} == configure(
+        NNApplication
+    ).keys.keys()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere_and_its_examples_run(page, tmp_path):
+    text = page.read_text()
+    assert [
+        link
+        for link in re.findall(r"\]\((?!http)([^)#]+)", text)
+        if not (page.parent / link).exists()
+    ] == []
+    for folder in ("conf", "data", "examples"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+    for language, code in re.findall(r"^```(sh|python)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
+        command = ["bash", "-euc", code] if language == "sh" else [sys.executable, "-c", code]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, f"{code}\n{done.stderr}"
