@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import compose, ensemble, metrics, neural_network, pipeline, preprocessing
+from threadpoolctl import threadpool_limits
 
 from bench.common import ROOT, row, scratch
 from guagua_py import configure, run_job
@@ -136,4 +137,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    with threadpool_limits(1):  # The peers' threads only spin on a small, shared machine.
+        main()

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from guagua_py.api import Step
-from guagua_py.coordination.effects import Now, Procedure, call
+from guagua_py.coordination.effects import Now, Procedure, Read, call
 from guagua_py.coordination.job import Job, decode_json, encode_json
 from guagua_py.coordination.quorum import Quorum
 from guagua_py.coordination.role import Role
@@ -83,8 +83,7 @@ class DirectRounds:
         now = began
         while not (yield from quorum.is_met(quorum.present)):
             if now >= self._next_look:
-                seat = self._role.seat
-                seat.require(*(yield from seat.look(seat.proof())))
+                yield from self._role.seat.look()
                 yield from quorum.wait(quorum.present, at_most=0)
                 self._next_look = now + _SECONDS_BETWEEN_LOOKS
             yield from call(listen, _pause(now - began))
@@ -177,10 +176,7 @@ class DirectWorker:
         znodes, path = self._job.znodes, self._job.znodes.address(self._parent)
         published, advert = yield from self._role.seat.look(Children(znodes.masters), Get(path))
         latest = max(numbered(published), default=0)
-        node, bid = yield from self._role.seat.look(
-            Get(znodes.master(latest).node), self._role.seat.proof()
-        )
-        self._role.seat.require(bid)
+        (node,) = yield Read([Get(znodes.master(latest).node)])
         if node and (pointer := Pointer.within(node.data)) and pointer.is_last:
             return latest
         address = decode_json(path, advert and advert.data).get("address")

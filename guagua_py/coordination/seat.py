@@ -53,6 +53,7 @@ class Seat:
 
     def take(self) -> Procedure[None]:
         """Returns once our bid is the lowest, which it then stays for as long as it exists."""
+        self._bid = None
         session, since, iteration = str((yield Session())), (yield Now()), None
         while True:
             (names,) = yield from self.look(Children(self._folder))
@@ -82,14 +83,6 @@ class Seat:
             raise ConflictError(f"{self.role} holds no seat")
         yield from commit_in_order(changes, [Check(self._bid)])
 
-    def proof(self) -> Query:
-        """A read that tells, through `require`, whether the seat is still ours."""
-        return Get(self._bid or f"{self._folder}/none")
-
-    def require(self, answer: object) -> None:
-        if answer is None:
-            raise ConflictError(f"{self.role} has lost its seat")
-
     def leave(self) -> Procedure[None]:
         session, self._bid = str((yield Session())), None
         (names,) = yield Read([Children(self._folder)])
@@ -103,9 +96,11 @@ class Seat:
         return self._bid is not None
 
     def look(self, *queries: Query) -> Procedure[list[Any]]:
-        """Reads with watches, and raises if the job has ended meanwhile."""
+        """Reads with watches, and raises if the job has ended or the seat is lost meanwhile."""
         znodes = self._job.znodes
-        *answers, signals = yield Read([*queries, Children(znodes.signals)], watch=True)
+        proof = [Get(self._bid)] if self._bid else []
+        *answers, signals = yield Read([*queries, *proof, Children(znodes.signals)], watch=True)
+        is_deposed = bool(proof) and answers.pop() is None
         self.signals = signals or []
         if self.role == SUBMITTER:
             return answers
@@ -116,6 +111,8 @@ class Seat:
             if node is None:
                 raise ConflictError("the failure was withdrawn")
             raise JobFailedError(revive(decode_json(znodes.signal(FAILURE), node.data)))
+        if is_deposed:
+            raise ConflictError(f"{self.role} has lost its seat")
         return answers
 
     def _evict_predecessors(self, rivals: list[str]) -> Procedure[bool]:

@@ -1,7 +1,6 @@
 """The store on a real ZooKeeper: the one module that imports kazoo."""
 
 import logging
-import os
 import select
 import threading
 import time
@@ -15,7 +14,7 @@ from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandl
 from kazoo.protocol import serialization
 
 from guagua_py.config import Settings
-from guagua_py.coordination.credentials import SECRET_VARIABLE, find_secret
+from guagua_py.coordination.credentials import SECRET_VARIABLE, client_options, find_secret
 from guagua_py.coordination.store import (
     MAX_REQUEST_BYTES,
     Change,
@@ -28,6 +27,7 @@ from guagua_py.coordination.store import (
     Query,
     request_size,
 )
+from guagua_py.coordination.znodes import ROOT
 from guagua_py.errors import GuaguaError, InputError, UnreachableError
 
 _MAX_CHROOT = 100
@@ -82,7 +82,7 @@ class ZooKeeperStore:
                 connection_retry={"max_tries": -1, "delay": 0.02, "max_delay": 0.5},
                 handler=_Handler(),
                 logger=_SILENT,
-                **_security_options(settings, secret),
+                **client_options(settings, secret),
             )
         except ValueError as error:
             raise InputError(f"guagua.zk.servers is {self._servers!r}: {error}.") from error
@@ -98,7 +98,7 @@ class ZooKeeperStore:
             if self._closed:
                 raise GuaguaError("The store is closed.")
             if self._client.client_state == "AUTH_FAILED":
-                raise InputError(f"ZooKeeper at {self._servers} refused the SASL login.")
+                raise self._login_refused()
             if identity := self._client.client_id:
                 self.session = identity[0]
                 with suppress(OutageError):
@@ -169,6 +169,10 @@ class ZooKeeperStore:
             self._client.set_acls_async("/", self._acl).get(timeout=self._patience)
             if self._client.get_children_async("/").get(timeout=self._patience) != ["zookeeper"]:
                 raise GuaguaError("Another client wrote to the private ZooKeeper as it started.")
+        self.commit([Create(ROOT)])  # Elsewhere it is open, for other people's jobs.
+
+    def _login_refused(self) -> InputError:
+        return InputError(f"ZooKeeper at {self._servers} refused the login. Check the credentials.")
 
     def _stop_client(self) -> None:
         with suppress(Exception):
@@ -217,7 +221,9 @@ class ZooKeeperStore:
             yield
         except _OUTAGES as error:
             raise OutageError from error
-        except (exceptions.NoAuthError, exceptions.AuthFailedError, exceptions.InvalidACLError):
+        except exceptions.AuthFailedError:
+            raise self._login_refused() from None
+        except (exceptions.NoAuthError, exceptions.InvalidACLError):
             raise InputError(
                 f"ZooKeeper at {self._servers} denied access. "
                 f"Give the job's secret in {SECRET_VARIABLE} or guagua.zk.secret.file."
@@ -233,29 +239,3 @@ def _acl(secret: str | None, mechanism: str | None) -> Any:
         user, _, password = secret.partition(":")
         return [security.make_digest_acl(user, password, all=True)]
     return security.OPEN_ACL_UNSAFE
-
-
-def _security_options(settings: Settings, secret: str | None) -> dict[str, Any]:
-    options: dict[str, Any] = {}
-    if mechanism := settings["zk.sasl.mechanism"]:
-        options["sasl_options"] = {"mechanism": mechanism, "service": settings["zk.sasl.service"]}
-        if mechanism == "DIGEST-MD5":
-            if not secret:
-                raise InputError(f"DIGEST-MD5 needs {SECRET_VARIABLE} or guagua.zk.secret.file.")
-            user, _, password = secret.partition(":")
-            options["sasl_options"] |= {"username": user, "password": password}
-    elif secret:
-        options["auth_data"] = [("digest", secret)]
-    if settings["zk.tls.enable"]:
-        for key in ("zk.tls.ca", "zk.tls.cert", "zk.tls.key"):
-            if settings[key] and not os.path.isfile(settings[key]):
-                raise InputError(f"guagua.{key}: there is no file {settings[key]}.")
-        options |= {
-            "use_ssl": True,
-            "check_hostname": True,
-            "ca": settings["zk.tls.ca"],
-            "certfile": settings["zk.tls.cert"],
-            "keyfile": settings["zk.tls.key"],
-            "keyfile_password": os.environ.get("GUAGUA_ZK_KEY_PASSWORD"),
-        }
-    return options

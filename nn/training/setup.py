@@ -1,7 +1,7 @@
 """All that is fixed after iteration 1. The master publishes it once, as the job's constants."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Self
 
@@ -11,17 +11,16 @@ from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Vocabulary, as_number, listed, spell
-from nn.data.encoding import Encoder, Standard, Target
-from nn.data.fitting import class_target, fit_distributions, fit_encoder, label_counts
+from nn.data.encoding import Encoder, Target
+from nn.data.fitting import fit_distributions, fit_encoder, label_counts
 from nn.data.sampling import seed_of
-from nn.data.table import Table
 from nn.formats import encog
 from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph, draw_encog_weights, draw_weights
 from nn.model.graph import Graph
 from nn.model.model import Model
-from nn.model.vertices import Dense
 from nn.training.census import Census
+from nn.training.network import adopted_encoder, choose_graph, plain_encoder
 from nn.training.plan import Inputs
 from nn.training.presets import FLAT_SPOT, is_java
 from nn.training.recipe import Recipe, make_recipe
@@ -110,11 +109,11 @@ def make_setup(
     if census and total == 0:
         raise InputError(f"{', '.join(settings['input.dir'])}: the input holds no good data rows.")
     if start:
-        encoder = _adopted(start, table, settings)
+        encoder = adopted_encoder(start, table, settings)
     elif census:
         encoder = fit_encoder(table, census.statistics["train"], total, settings)
     else:
-        encoder = _plain_encoder(table, settings)
+        encoder = plain_encoder(table, settings)
     counts = _class_counts(encoder, inputs, census) if census else []
     share = 1 - held_out_rate(settings)
     if settings["nn.negative.sample.rate"] < 1 and counts:
@@ -122,7 +121,7 @@ def make_setup(
     recipe = make_recipe(settings, round(total * share), steps_per_round)
     setup = Setup(
         encoder,
-        _graph(settings, encoder, recipe.dropout, start, inputs.graph),
+        choose_graph(settings, encoder, recipe.dropout, start, inputs.graph),
         FLAT_SPOT if is_java(settings) else 0.0,
         len(start.bags) if start else recipe.bags,
         recipe,
@@ -137,46 +136,6 @@ def make_setup(
 
 def held_out_rate(settings: Settings) -> float:
     return 0.0 if settings["validation.dir"] else float(settings["validation.rate"])
-
-
-def _plain_encoder(table: Table, settings: Settings) -> Encoder:
-    targets = [
-        class_target(field.name, 0, list(dict.fromkeys(field.classes.values())), settings)
-        if field.classes
-        else Target(field.name, "regression")
-        for field in table.having("label")
-    ]
-    return Encoder([Standard(field.name) for field in table.having("feature")], targets)
-
-
-def _adopted(start: Model, table: Table, settings: Settings) -> Encoder:
-    """The first model's preprocessing. An Encog file has no names, so its columns take ours."""
-    features, labels = table.having("feature"), table.having("label")
-    known = [field for field in start.fields if field.role == "feature"]
-    encoder = start.encoder
-    if not start.settings and len(known) == len(features) and all(f.is_number for f in features):
-        targets = _plain_encoder(table, settings).targets if is_java(settings) else encoder.targets
-        encoder = Encoder([Standard(field.name) for field in features], targets)
-    elif odd := sorted(
-        {(f.name, f.is_number) for f in known} ^ {(f.name, f.is_number) for f in features}
-    ):
-        raise InputError(
-            f"guagua.nn.init.model ({settings['nn.init.model']}) has "
-            f"{len(known)} feature columns and "
-            f"the input {len(features)}; they differ in "
-            f"{listed(sorted({name for name, _ in odd}))}."
-        )
-    if len(labels) != len(encoder.targets) or any(
-        target.task == "regression" and not field.is_number
-        for target, field in zip(encoder.targets, labels, strict=True)
-    ):
-        raise InputError(
-            f"The labels do not suit guagua.nn.init.model ({settings['nn.init.model']})."
-        )
-    return Encoder(
-        encoder.steps,
-        [replace(t, column=f.name) for t, f in zip(encoder.targets, labels, strict=True)],
-    )
 
 
 def _class_counts(encoder: Encoder, inputs: Inputs, census: Census) -> list[int]:
@@ -211,31 +170,6 @@ def _class_weights(settings: Settings, target: Target, counts: list[int]) -> lis
             )
         weights[place] = weight
     return weights
-
-
-def _graph(
-    settings: Settings,
-    encoder: Encoder,
-    dropout: float,
-    start: Model | None,
-    described: Json | None,
-) -> Graph:
-    if start:
-        if settings["nn.dropout"] is None:
-            return start.graph
-        return Graph(
-            replace(v, dropout=dropout) if isinstance(v, Dense) else v for v in start.graph.given
-        )
-    if described:
-        return Graph.from_json(described)
-    head = {"loss": settings["nn.loss"], "activation": settings["nn.output.activation"]}
-    tasks = {target.task for target in encoder.targets}
-    if encog.has_suffix(settings["nn.output"] or "") and tasks == {"multiclass"}:
-        head["loss"] = head["loss"] or "logistic"  # Encog 3.0's files here have no softmax.
-    is_one_head = len(encoder.targets) == 1 or tasks in ({"regression"}, {"binary"})
-    heads = [head] if is_one_head else [head | {"labels": [t.column]} for t in encoder.targets]
-    hidden = [size for size in settings["nn.hidden.nodes"] if size]
-    return Graph.layered(hidden, settings["nn.activation"], dropout, heads)
 
 
 def _require_consistent(settings: Settings, setup: Setup) -> None:
