@@ -3,6 +3,7 @@
 import logging
 import secrets
 import shutil
+import signal
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -67,6 +68,7 @@ def run_job(
 
         job = Job(kind(settings), Storage(settings, patient=True))
         plan = job.application.plan()
+        signal.siginterrupt(signal.SIGINT, True)  # Importing polars makes waits deaf to Ctrl-C.
         Storage(settings).require_writable(job.output_path)
         if private:
             private.await_ready(settings)
