@@ -29,7 +29,7 @@ def print_json(content: object) -> None:
 
 def shown(value: object) -> str:
     if isinstance(value, float):
-        return f"{value:.5g}"
+        return f"{value:.6g}"
     text = "-" if value is None else str(value)
     return text if text.isprintable() else repr(text)
 

@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -68,7 +69,11 @@ def spell(value: Any) -> str:
         return ""
     text = str(value).lower() if isinstance(value, bool | np.bool_) else str(value).strip()
     whole = _WHOLE_DECIMAL.fullmatch(text)
-    return whole[1] if whole else text
+    return whole[1] if whole else unicodedata.normalize("NFC", text)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 class Vocabulary:
@@ -79,11 +84,11 @@ class Vocabulary:
         self._exact = {name: place for place, name in enumerate(names)}
         self._folded: dict[str, int | None] = {}
         for place, name in enumerate(names):
-            self._folded[name.casefold()] = None if name.casefold() in self._folded else place
+            self._folded[_folded(name)] = None if _folded(name) in self._folded else place
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)
-        place = self._folded.get(name.casefold()) if place is None else place
+        place = self._folded.get(_folded(name)) if place is None else place
         return default if place is None else place
 
     def require(self, name: str, needed_by: str, source: str) -> int:

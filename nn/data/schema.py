@@ -43,7 +43,10 @@ def training_table(found: Survey, settings: Settings, precision: str, inputs: in
     claimed = [*labels, *weights, *ignored]
     if len(set(claimed)) < len(claimed):
         raise InputError("A column stands twice among guagua.input.label, .weight and .ignore.")
-    features = [name for name in names if name not in set(claimed)]
+    taken = set(claimed)
+    if found.header and not found.header[-1] and found.share_of_numbers(len(names) - 1) is None:
+        taken.add(names[-1])  # A delimiter at the end of each line makes no column.
+    features = [name for name in names if name not in taken]
     if inputs and len(features) > inputs and found.dialect.ignore_extra and not found.header:
         features = features[:inputs]
         names = names[: 1 + max(map(names.index, [*claimed, *features]))]
