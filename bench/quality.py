@@ -99,7 +99,7 @@ def peers(
         (one_hot, texts), remainder=preprocessing.StandardScaler(), sparse_threshold=0
     )
     mlp = getattr(neural_network, f"MLP{kind}")(
-        hidden,
+        hidden_layer_sizes=hidden,
         batch_size=batch,
         max_iter=300,
         early_stopping=True,

@@ -32,6 +32,10 @@ def predict(arguments: Namespace) -> None:
     table = scoring.ScoredTable(
         model, arguments.input, settings, False, TEXTS.parse(arguments.keep)
     )
+    if settings["launcher"] == "spark":
+        from nn.spark.predictions import save_predictions_on_spark
+
+        return save_predictions_on_spark(settings, table, arguments.output, arguments.reasons)
     reasons = Reasons(model, arguments.reasons) if arguments.reasons else None
     if arguments.output:
         save_predictions(storage, table, arguments.output, reasons)

@@ -1,5 +1,6 @@
 """A worker's computations on its rows, spread over its threads."""
 
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -31,6 +32,12 @@ def count_terms(setup: Setup) -> int:
     return setup.bags * max(units, pieces)
 
 
+def _share_of_cores(settings: Settings) -> int:
+    """A launcher states a role's share in `OMP_NUM_THREADS`."""
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, int(stated) if stated.isdecimal() else CORES // settings["worker.number"])
+
+
 def _draws(setup: Setup) -> int:
     """Rows are drawn from the whole table, so more are drawn than are kept."""
     return round(setup.recipe.batch_size / setup.training_share)
@@ -46,7 +53,7 @@ class Learner:
         self.settings, self.descent = settings, Descent(settings, setup.recipe, setup.program)
         self._setup, self._shards = setup, shards
         self._kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
-        self._threads = settings["nn.threads"] or max(1, CORES // settings["worker.number"])
+        self._threads = settings["nn.threads"] or _share_of_cores(settings)
         self._pool = ThreadPoolExecutor(self._threads)
         self.begin(1, None)
 

@@ -41,6 +41,26 @@ def test_ctrl_c_leaves_a_checkpoint_that_only_the_same_job_resumes(
     assert_unharmed()
 
 
+def test_ctrl_c_on_a_waiting_role_ends_the_whole_job(settings, tmp_path, znodes):
+    with (
+        Running(tmp_path, "master", settings) as master,
+        Running(tmp_path, "worker", settings, "--id", 1) as worker,
+    ):
+        wait_until(
+            lambda: (
+                znodes.exists("/_guagua/job/workers/0/1")
+                and znodes.exists("/_guagua/job/state")
+                and znodes.exists("/_guagua/job/master_election")
+            ),
+            "both roles",
+        )
+        wait_until(lambda: znodes.get_children("/_guagua/job/master_election"), "the master's bid")
+        worker.process.send_signal(signal.SIGINT)
+        worker.finish(1)
+        assert "worker-1 was interrupted" in master.finish(1)
+    assert znodes.get_children("/_guagua") == list((tmp_path / "tmp").iterdir()) == []
+
+
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path):
     del settings["zk.servers"]

@@ -127,8 +127,7 @@ def test_sasl_over_tls(job, zookeeper_server, tmp_path, monkeypatch, assert_unha
         assert "unreachable" in cli("inspect", "--zk", f"127.0.0.1:{port}", settings=untrusting).err
         monkeypatch.setenv("GUAGUA_ZK_SECRET", "alice:wrong")
         assert (
-            "refused the login"
-            in cli("inspect", "--zk", f"127.0.0.1:{port}", settings=client).err
+            "refused the login" in cli("inspect", "--zk", f"127.0.0.1:{port}", settings=client).err
         )
     finally:
         server.kill()

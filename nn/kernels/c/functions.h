@@ -8,16 +8,18 @@
              at < end; at += LANES)
 
 INLINE void activate_as(const int activation, const Shape *s, long rows, float *values, float *slopes) {
+    /* Two short loops overlap better than one long one. */
+    if (activation == SIGMOID || activation == TANH || activation == SWISH)
+        EACH_VECTOR(s, rows, at) AT(slopes + at) = exponential((activation == TANH ? -2.0f : -1.0f) * AT(values + at));
     EACH_VECTOR(s, rows, at) {
-        vec z = AT(values + at), a = z, slope = splat(1);
+        vec z = AT(values + at), a = z, slope = splat(1), gate = 1 / (1 + AT(slopes + at));
         if (activation == SIGMOID) {
-            a = sigmoid(z), slope = a * (1 - a);
+            a = gate, slope = a * (1 - a);
         } else if (activation == TANH) {
-            a = 2 * sigmoid(2 * z) - 1, slope = 1 - a * a;
+            a = 2 * gate - 1, slope = 1 - a * a;
         } else if (activation == RELU || activation == LEAKY_RELU) {
             slope = pick(z > 0, slope, splat(activation == RELU ? 0 : 0.01f)), a = slope * z;
         } else if (activation == SWISH) {
-            vec gate = sigmoid(z);
             a = z * gate, slope = gate + a * (1 - gate);
         }
         AT(values + at) = a, AT(slopes + at) = slope;
@@ -95,5 +97,6 @@ static TARGET float apply_loss(int loss, int activation, const Shape *s, long ro
         if (loss != LOGISTIC) pull *= AT(deltas + at);
         AT(deltas + at) = AT(weights + at) * pull;
     }
-    return total(sum) / s->outputs;
+    quad parts = fold(sum);
+    return (parts[0] + parts[1] + parts[2] + parts[3]) / s->outputs;
 }

@@ -14,6 +14,7 @@ typedef struct {
     const float *packed;
     float *scratch;
     long count;
+    Ahead ahead;
     const float *rows[192];
     int64_t numbers[192];
 } Block;
@@ -30,18 +31,20 @@ typedef struct {
 static TARGET void gather(Block *b, const Rows *rows, long first) {
     const long width = b->net->row_width, values = b->net->values, left = rows->count - first;
     b->count = left < b->layout->block ? left : b->layout->block;
-    for (long row = 0; row < b->count; row++) {
-        const float *source = b->rows[row] = rows->table + rows->index[first + row] * width;
-        float *copy = b->scratch + b->layout->inputs + row * b->layout->shapes[0].in_row;
-        b->numbers[row] = rows->first_number + rows->index[first + row];
-        if (row + 12 < left)
-            for (long i = 0; i < width; i += 16)
-                __builtin_prefetch(rows->table + rows->index[first + row + 12] * width + i);
+    const int64_t *next = rows->index + first + b->count;
+    b->ahead = (Ahead){rows->table, next, next + (left < 2 * b->count ? left - b->count : b->count), width};
+    const long in_row = b->layout->shapes[0].in_row, first_number = rows->first_number;
+    const int64_t *index = rows->index + first;
+    const float *table = rows->table;
+    float *copy = b->scratch + b->layout->inputs;
+    for (long row = 0, count = b->count; row < count; row++, copy += in_row) {
+        const float *source = b->rows[row] = table + index[row] * width;
+        b->numbers[row] = first_number + index[row];
         if (values < LANES) {
             memcpy(copy, source, values * sizeof(float));
             continue;
         }
-        for (long i = 0; i + LANES < values; i += LANES) AT(copy + i) = AT(source + i);
+        _Pragma("GCC unroll 4") for (long i = 0; i + LANES < values; i += LANES) AT(copy + i) = AT(source + i);
         AT(copy + values - LANES) = AT(source + values - LANES);
     }
 }
@@ -73,16 +76,28 @@ INLINE float *inputs_of(const Block *b, int l) {
 }
 
 /* Four rows at a time. A block's rows past its count are scratch, and may be computed too. */
-static TARGET void dot_rows(const Shape *s, long rows, const float *inputs, const float *packed, float *sums) {
+INLINE void dot_rows(const Shape *s, const float *x, const float *packed, long o, const int count, float *sums) {
+    const float *weights = packed + s->by_output + o * s->in_span;
     const float *biases = packed + s->by_input + s->inputs * s->out_span;
-    for (long row = 0; row < rows; row += 4)
-        for (long o = 0; o < s->outputs; o++) {
-            const float *weights = packed + s->by_output + o * s->in_span, *x = inputs + row * s->in_row;
-            vec dots[4] = {{0}};
-            for (long i = 0; i < s->inputs; i += LANES)
-                for (int r = 0; r < 4; r++) dots[r] += AT(x + r * s->in_row + i) * AT(weights + i);
-            for (int r = 0; r < 4; r++) sums[(row + r) * s->out_row + o] = total(dots[r]) + biases[o];
-        }
+    const long in_row = s->in_row, in_span = s->in_span, out_row = s->out_row;
+    vec dots[2][4] = {{{0}}};
+    for (long i = 0, end = s->inputs; i < end; i += LANES)
+        for (int j = 0; j < count; j++)
+            for (int r = 0; r < 4; r++) dots[j][r] += AT(x + r * in_row + i) * AT(weights + j * in_span + i);
+    for (int j = 0; j < count; j++) {
+        quad four = totals(dots[j]) + biases[o + j];
+        for (int r = 0; r < 4; r++) sums[r * out_row + o + j] = four[r];
+    }
+}
+
+static TARGET void narrow_sums(Block *b, const Shape *s, const float *inputs, float *sums) {
+    for (long row = 0; row < b->count && s->wide < s->outputs; row += 4) {
+        const float *x = inputs + row * s->in_row;
+        long o = s->wide;
+        for (; o + 2 <= s->outputs; o += 2) dot_rows(s, x, b->packed, o, 2, sums + row * s->out_row);
+        if (o < s->outputs) dot_rows(s, x, b->packed, o, 1, sums + row * s->out_row);
+        for (int r = 0; r < 2 && !b->layout->shapes[0].wide; r++) fetch_a_row(&b->ahead);
+    }
 }
 
 /* Leaves the output layer's sums, before its activation. */
@@ -92,12 +107,10 @@ static TARGET void forward(Block *b, int is_training, uint32_t seed) {
         const Layer *layer = &b->net->layers[l];
         const float *weights = b->packed + s->by_input;
         float *values = b->scratch + s->activations, *slopes = b->scratch + s->slopes;
-        if (s->is_narrow)
-            dot_rows(s, b->count, inputs_of(b, l), b->packed, values);
-        else
-            multiply((Product){inputs_of(b, l), s->in_row, 1, weights, s->out_span,
-                               weights + s->inputs * s->out_span, 0, values, s->out_row,
-                               b->count, vectors_in(s->outputs), s->inputs});
+        multiply(&b->ahead, (Product){inputs_of(b, l), s->in_row, 1, weights, s->out_span,
+                                      weights + s->inputs * s->out_span, 0, values, s->out_row,
+                                      b->count, vectors_in(s->wide), s->inputs});
+        narrow_sums(b, s, inputs_of(b, l), values);
         if (l == 0) visit_lookups(b, (float *)b->packed + b->layout->table, values, 0);
         if (l == b->net->depth - 1) break;
         activate(layer->activation, s, b->count, values, slopes);
@@ -111,16 +124,16 @@ static TARGET void score(Block *b, double totals[2]) {
     const Network *net = b->net;
     const Shape *s = &b->layout->shapes[net->depth - 1];
     float *targets = b->scratch + b->layout->targets, *weights = b->scratch + b->layout->row_weights;
+    const long outputs = s->outputs, out_row = s->out_row, column = net->target_column;
+    const long last = net->row_width - 1, is_class = net->target_is_class;
     double weight_sum = 0;
-    for (long row = 0; row < b->count; row++) {
-        const float *target = b->rows[row] + net->target_column, weight = b->rows[row][net->row_width - 1];
-        for (long o = 0; o < s->outputs; o++) {
-            float given = target[net->target_is_class ? 0 : o];
-            targets[row * s->out_row + o] = net->target_is_class ? given == o : isnan(given) ? 0 : given;
-            weights[row * s->out_row + o] = isnan(given) ? 0 : weight;
+    for (long o = 0; o < outputs; o++)
+        for (long row = 0, count = b->count; row < count; row++) {
+            const float given = b->rows[row][column + (is_class ? 0 : o)], weight = b->rows[row][last];
+            targets[row * out_row + o] = is_class ? given == o : isnan(given) ? 0 : given;
+            weights[row * out_row + o] = isnan(given) ? 0 : weight;
+            if (o == 0) weight_sum += weight;
         }
-        weight_sum += weight;
-    }
     AT(weights + b->count * s->out_row) = splat(0);
     totals[0] += apply_loss(net->loss, net->layers[net->depth - 1].activation, s, b->count,
                             b->scratch + s->activations, b->scratch + s->slopes, targets, weights);
@@ -133,23 +146,22 @@ static TARGET void backward(Block *b) {
     for (int l = b->net->depth - 1; l >= 0; l--) {
         const Shape *s = &b->layout->shapes[l];
         float *inputs = inputs_of(b, l), *deltas = b->scratch + s->slopes;
-        float *by_input = gradient + s->by_input, *by_output = gradient + s->by_output;
+        float *by_input = gradient + s->by_input, *narrow = gradient + s->by_output + s->wide * s->in_span;
         float *biases = by_input + s->inputs * s->out_span;
-        if (s->is_narrow)
-            multiply((Product){deltas, 1, s->out_row, inputs, s->in_row, by_output, s->in_span,
-                               by_output, s->in_span, s->outputs, vectors_in(s->inputs), b->count});
-        else
-            multiply((Product){inputs, 1, s->in_row, deltas, s->out_row, by_input, s->out_span,
-                               by_input, s->out_span, s->inputs, vectors_in(s->outputs), b->count});
-        multiply((Product){&one, 0, 0, deltas, s->out_row, biases, 0, biases, 0,
-                           1, vectors_in(s->outputs), b->count});
+        multiply(&b->ahead, (Product){inputs, 1, s->in_row, deltas, s->out_row, by_input, s->out_span,
+                                      by_input, s->out_span, s->inputs, vectors_in(s->wide), b->count});
+        multiply(&b->ahead, (Product){deltas + s->wide, 1, s->out_row, inputs, s->in_row,
+                                      narrow, s->in_span, narrow, s->in_span,
+                                      s->outputs - s->wide, vectors_in(s->inputs), b->count});
+        multiply(&b->ahead, (Product){&one, 0, 0, deltas, s->out_row, biases, 0, biases, 0,
+                                      1, vectors_in(s->outputs), b->count});
         if (l == 0) {
             visit_lookups(b, gradient + b->layout->table, deltas, 1);
             break;
         }
         /* The layer below no longer needs its activations, so they make room for its errors. */
-        multiply((Product){deltas, s->out_row, 1, b->packed + s->by_output, s->in_span, NULL, 0,
-                           inputs, s->in_row, b->count, vectors_in(s->inputs), s->outputs});
+        multiply(&b->ahead, (Product){deltas, s->out_row, 1, b->packed + s->by_output, s->in_span, NULL, 0,
+                                      inputs, s->in_row, b->count, vectors_in(s->inputs), s->outputs});
         float *slopes = b->scratch + (s - 1)->slopes;
         EACH_VECTOR(s - 1, b->count, at) AT(slopes + at) *= AT(inputs + at);
     }

@@ -19,7 +19,7 @@ typedef struct {
     long inputs, outputs;
     long in_row, out_row;  /* the strides of the activations */
     long in_span, out_span; /* the strides of the weights: whole vectors */
-    int is_narrow;         /* so few outputs that the inputs go across the lanes instead */
+    long wide;             /* outputs across the lanes; a few left over take dot products */
     long by_input;         /* [inputs + 1][out_span], the biases last */
     long by_output;        /* [outputs][in_span] */
     long flat, flat_row;   /* the matrix in Encog's order */
@@ -60,9 +60,10 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
         /* Rows narrower than a vector lie end to end, so that their functions fill the lanes. */
         s->in_row = l && s->inputs < LANES ? s->inputs : s->in_span;
         s->out_row = s->outputs < LANES ? s->outputs : s->out_span;
-        s->is_narrow = 2 * s->outputs <= LANES && s->inputs > LANES;
+        long spare = s->outputs % LANES;
+        s->wide = s->outputs - (2 * spare <= LANES && s->inputs > LANES ? spare : 0);
         s->by_input = claim(&packed, (s->inputs + 1) * s->out_span);
-        s->by_output = claim(&packed, l || s->is_narrow ? s->outputs * s->in_span : 0);
+        s->by_output = claim(&packed, l || s->wide < s->outputs ? s->outputs * s->in_span : 0);
         s->flat = flat;
         s->flat_row = s->inputs + (l ? 0 : expanded) + 1;
         flat += s->outputs * s->flat_row;
@@ -86,10 +87,10 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
 }
 
 /* Visits a matrix in strips, since one of its two layouts is always transposed. */
-#define EACH_WEIGHT(s, o, i) \
-    for (long first = 0; first < (s)->outputs; first += 8) \
+#define EACH_WIDE_WEIGHT(s, o, i) \
+    for (long first = 0; first < (s)->wide; first += 8) \
         for (long i = 0; i < (s)->inputs; i++) \
-            for (long o = first; o < first + 8 && o < (s)->outputs; o++)
+            for (long o = first; o < first + 8 && o < (s)->wide; o++)
 
 /* `packed` starts as zeros, and its padding stays so. */
 static TARGET void pack(const Network *net, const Layout *layout, const double *flat, float *packed) {
@@ -97,11 +98,10 @@ static TARGET void pack(const Network *net, const Layout *layout, const double *
         const Shape *s = &layout->shapes[l];
         const double *matrix = flat + s->flat;
         float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
-        if (!s->is_narrow)
-            EACH_WEIGHT(s, o, i) by_input[i * s->out_span + o] = matrix[o * s->flat_row + i];
+        EACH_WIDE_WEIGHT(s, o, i) by_input[i * s->out_span + o] = matrix[o * s->flat_row + i];
         for (long o = 0; o < s->outputs; o++) {
             by_input[s->inputs * s->out_span + o] = matrix[(o + 1) * s->flat_row - 1];
-            for (long i = 0; (l || s->is_narrow) && i < s->inputs; i++)
+            for (long i = 0; (l || o >= s->wide) && i < s->inputs; i++)
                 by_output[o * s->in_span + i] = matrix[o * s->flat_row + i];
         }
     }
@@ -128,11 +128,10 @@ static TARGET void unpack(const Network *net, const Layout *layout, const float 
         const Shape *s = &layout->shapes[l];
         double *matrix = flat + s->flat;
         const float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
-        if (!s->is_narrow)
-            EACH_WEIGHT(s, o, i) matrix[o * s->flat_row + i] = by_input[i * s->out_span + o];
+        EACH_WIDE_WEIGHT(s, o, i) matrix[o * s->flat_row + i] = by_input[i * s->out_span + o];
         for (long o = 0; o < s->outputs; o++) {
             matrix[(o + 1) * s->flat_row - 1] = by_input[s->inputs * s->out_span + o];
-            for (long i = 0; s->is_narrow && i < s->inputs; i++)
+            for (long i = 0; o >= s->wide && i < s->inputs; i++)
                 matrix[o * s->flat_row + i] = by_output[o * s->in_span + i];
         }
     }

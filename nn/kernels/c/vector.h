@@ -25,22 +25,30 @@ INLINE ivec lane_numbers(void) {
     return numbers;
 }
 
-INLINE float total(vec x) {
+INLINE quad fold(vec x) {
     union { vec whole; quad parts[LANES / 4]; } split = {x};
     quad sum = split.parts[0];
     for (int i = 1; i < LANES / 4; i++) sum += split.parts[i];
-    return (sum[0] + sum[2]) + (sum[1] + sum[3]);
+    return sum;
 }
 
-/* e^x = 2^n e^r with |r| <= ln(2) / 2, where six terms of the series reach float precision. */
+/* The sums of the lanes of four vectors. */
+INLINE quad totals(const vec x[4]) {
+    quad a = fold(x[0]), b = fold(x[1]), c = fold(x[2]), d = fold(x[3]);
+    quad ab = (quad){a[0], b[0], a[1], b[1]} + (quad){a[2], b[2], a[3], b[3]};
+    quad cd = (quad){c[0], d[0], c[1], d[1]} + (quad){c[2], d[2], c[3], d[3]};
+    return (quad){ab[0], ab[1], cd[0], cd[1]} + (quad){ab[2], ab[3], cd[2], cd[3]};
+}
+
+/* e^x = 2^n 2^r with |r| <= 1/2, where six terms of the series reach float precision. They are
+ * summed in pairs, since the length of the chain limits the speed. A NaN passes through. */
 INLINE vec exponential(vec x) {
-    const float rounder = 12582912.0f; /* 1.5 * 2^23: adding it leaves n in the low bits. */
+    const float rounder = 12582912.0f + 127; /* Adding it leaves 2^n's exponent in the low bits. */
     x = clamp(x, 80);
-    vec shifted = x * 1.44269504f + rounder, n = shifted - rounder;
-    vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    vec series = r * (1.0f / 720) + 1.0f / 120;
-    series = ((((series * r + 1.0f / 24) * r + 1.0f / 6) * r + 0.5f) * r + 1) * r + 1;
-    return (vec)((uvec)series + ((uvec)shifted << 23)) + 0 * x;
+    vec shifted = x * 1.44269504f + rounder, r = x * 1.44269504f - (shifted - rounder), square = r * r;
+    vec high = (r * 1.33335581e-3f + 9.61812911e-3f) + square * 1.54035304e-4f;
+    vec series = (r * 0.693147181f + 1) + square * ((r * 5.55041087e-2f + 0.240226507f) + square * high);
+    return series * (vec)((uvec)shifted << 23);
 }
 
 /* ln(1 + x) for x in [0, 1], as 2 artanh(x / (2 + x)). */
@@ -49,5 +57,3 @@ INLINE vec log_one_plus(vec x) {
     for (int odd = 11; odd > 0; odd -= 2) series = series * square + 1.0f / odd;
     return 2 * s * series;
 }
-
-INLINE vec sigmoid(vec z) { return 1 / (1 + exponential(-z)); }
