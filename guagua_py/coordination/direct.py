@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from guagua_py.coordination.link import Link, Message
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+_LONGEST_PAUSE = 2.0
 _COMMIT_COST_FACTOR = 10  # Commits take at most a tenth of the time.
 
 
@@ -52,7 +53,7 @@ def _advertise(role: Role, number: int, link: "Link") -> Procedure[None]:
 
 def _pause(idle_seconds: float) -> float:
     """How long to listen on the link before a look at ZooKeeper: a socket has no watch there."""
-    return min(max(0.05, idle_seconds / 4), 2.0)
+    return min(max(0.05, idle_seconds / 4), _LONGEST_PAUSE)
 
 
 def _gather(link: "Link", seconds: float) -> list["Message"]:
@@ -140,9 +141,10 @@ class DirectWorker:
         task: Message | None = None
         quorum: Quorum | None = None
         vigil, idle_since = Vigil(job, "the next iteration", allowance=2), (yield Now())
-        pause = 0.0
+        pause = usual_silence = 0.0
         while True:
             messages = yield from call(_gather, link, pause)
+            heard_at = yield Now()
             for message in messages:
                 if not message.child:
                     task, quorum = message, (yield from self._begin(link, message))
@@ -153,6 +155,7 @@ class DirectWorker:
                 yield from call(link.answer, task, self._role.encode("worker", quorum.results()[0]))
                 task = quorum = None
             if messages:
+                usual_silence = max(usual_silence / 2, heard_at - idle_since)
                 vigil, idle_since = Vigil(job, "the next iteration", allowance=2), (yield Now())
             elif (last := (yield from self._look_around(link))) is not None:
                 return last
@@ -160,7 +163,9 @@ class DirectWorker:
                 yield from quorum.wait(quorum.present, at_most=0)
             else:
                 yield from vigil.wait_for(["master"], at_most=0)
-            pause = _pause((yield Now()) - idle_since)
+            # A silence no longer than usual is no reason for every worker to ask ZooKeeper.
+            idle = (yield Now()) - idle_since
+            pause = max(_pause(idle), min(2 * usual_silence - idle, _LONGEST_PAUSE))
 
     def _begin(self, link: "Link", task: "Message") -> Procedure[Quorum]:
         yield from call(link.offer, task)
