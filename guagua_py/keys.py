@@ -88,7 +88,7 @@ TRANSPORT_KEYS = (
         "over `direct.threshold`, or when the job would write over 256 times that to ZooKeeper."),
     _operational("direct.threshold", integer(0, 2**60), 4 << 20, "In bytes. See `transport`."),
     _operational("direct.fanout", integer(2), 8,
-        "The most workers that report to one role. Further workers add up their results in a tree."),
+        "The most workers that report to one role. Further ones add up their results in a tree."),
     _operational("direct.host", TEXT, None,
         "The address that a role listens on. If unset, the one from which it reaches ZooKeeper."),
     _operational("direct.commit.interval", DURATION, 1000,
