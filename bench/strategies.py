@@ -12,7 +12,7 @@ from nn.training.application import NNApplication
 from nn.training.worker import NNWorker
 
 STRATEGIES = ("gradient_sum", "parameter_averaging", "async", "gradient_sharing")
-LETTER = {"encode.numbers": "zscore", "statistics.enable": True, "nn.learning.rate": 0.01}
+LETTER = {"statistics.enable": True, "iteration.count": ""}  # Each strategy chooses its own count.
 TARGET_LOSS, SLOWDOWN = 0.14, 5  # At this validation loss, test accuracy is a little over 0.95.
 
 

@@ -117,11 +117,8 @@ def test_without_java_the_job_runs_on_threads_and_says_so(tmp_path):
     assert done.stdout.endswith(f"Model: {tmp_path / 'model'}\n")
 
 
-@pytest.mark.parametrize(
-    ("source", "compiler", "kernel"),
-    [("wheel", "cc", "C ("), ("git", "cc", "C ("), ("wheel", "false", "NumPy (float32), since")],
-)
-def test_an_installed_package_trains_outside_the_checkout(source, compiler, kernel, tmp_path):
+def install(source, compiler, tmp_path):
+    """Returns a function that runs the installed command, outside the checkout."""
     require(compiler, "a C compiler")
     copy, site, env = tmp_path / "copy", tmp_path / "site", os.environ | {"CC": compiler}
     for package in ("guagua_py", "nn"):
@@ -141,14 +138,34 @@ def test_an_installed_package_trains_outside_the_checkout(source, compiler, kern
     subprocess.run([*pip, "install", "--no-deps", "--target", site, target], env=env, check=True)
     # -S skips the editable install's hook, so nothing can come from the checkout.
     env["PYTHONPATH"] = f"{site}:{sysconfig.get_path('purelib')}"
-    command = [
-        sys.executable,
-        "-S",
-        site / "bin/guagua-nn",
-        "train",
-        "/dev/null",
-        *flags(TINY | {"nn.output": "model"}),
-    ]
-    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert f"Kernel: {kernel}" in done.stderr
+
+    def run(*arguments):
+        command = [sys.executable, "-S", site / "bin/guagua-nn", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("source", "compiler", "kernel"),
+    [("git", "cc", "C ("), ("wheel", "false", "NumPy (float32), since")],
+)
+def test_an_installed_package_trains_outside_the_checkout(source, compiler, kernel, tmp_path):
+    run = install(source, compiler, tmp_path)
+    assert f"Kernel: {kernel}" in run("train", "/dev/null", *flags(TINY | {"nn.output": "model"}))
+
+
+def test_five_commands_from_a_wheel_take_adult_to_a_report_and_verified_exports(tmp_path):
+    run, table = install("wheel", "cc", tmp_path), DATA / "adult/adult.data.gz"
+    run("init", table, "--label", "15", "-o", "job.properties")
+    assert "Kernel: C (" in run(
+        "train", "job.properties", *flags({"iteration.count": 30, "nn.hidden.nodes": 16})
+    )
+    run("report", "out/adult.safetensors", table, "-o", "report.html")
+    for kind in ("onnx", "pmml"):
+        assert "32561 rows" in run(
+            "export", "out/adult.safetensors", "--format", kind, "-o", kind, "--verify", table
+        )
+    assert "<svg" in (tmp_path / "report.html").read_text()

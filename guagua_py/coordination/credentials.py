@@ -23,6 +23,11 @@ def private_secret_file(servers: str) -> Path:
     )
 
 
+def private_servers() -> list[str]:
+    """The addresses of this user's private ZooKeepers that are running."""
+    return sorted(link.name for link in (cache_folder() / "private").glob("*") if link.exists())
+
+
 def find_secret(settings: Settings) -> str | None:
     """`user:password`, or None for Java's open znodes."""
     private = private_secret_file(settings["zk.servers"])

@@ -1,6 +1,7 @@
 """Opening a job's znodes before its roles run, and removing them afterwards."""
 
 import logging
+import os
 
 from guagua_py.api import Plan
 from guagua_py.coordination.effects import Now, Procedure, Read, Wait, call, persist
@@ -69,7 +70,13 @@ def _create(job: Job, plan: Plan, seat: Seat) -> Procedure[Plan]:
     if snapshot := (yield from _read_checkpoint(job, plan)):
         plan = Charter.from_bytes(snapshot.charter, job.checkpoint_path).plan  # Its splits stay.
         yield from _restore(job, snapshot, seat)
-    charter = Charter(job.settings.decisive(), plan, job.output_path)
+    # `inspect` and `clean` look for the job's files from other working directories.
+    output = (
+        job.output_path
+        if "://" in job.output_path
+        else os.path.abspath(os.path.expanduser(job.output_path))
+    )
+    charter = Charter(job.settings.decisive(), plan, output)
     for folder in (znodes.states, znodes.signals, znodes.workers if snapshot else znodes.round(0)):
         yield from ensure(folder)
     # The plan comes last: roles start once it exists.

@@ -1,6 +1,7 @@
 """Folders for the workers' caches, readable by their owner alone."""
 
 import getpass
+import glob
 import os
 import tempfile
 from pathlib import Path
@@ -23,7 +24,7 @@ def lasting_scratch(settings: Settings, role: str) -> Path:
 
 
 def leftover_scratch(settings: Settings, app_id: str) -> list[Path]:
-    parent = _parent(settings)
+    parent, app_id = _parent(settings), glob.escape(app_id)
     found = parent.glob(f"guagua-{app_id}-{getpass.getuser()}.*")
     return [*found, *parent.glob(f"guagua-{app_id}-????????")]
 

@@ -38,7 +38,9 @@ def parser() -> argparse.ArgumentParser:
         if json:
             sub.add_argument("--json", action="store_true", help="print JSON")
         if module == "jobs":
-            sub.add_argument("--zk", required=True, metavar="SERVERS", help="ZooKeeper's address")
+            sub.add_argument(
+                "--zk", metavar="SERVERS", help="if left out, your running private one"
+            )
         debug(sub)
         return sub
 

@@ -10,6 +10,7 @@ from rich.console import Console
 
 from guagua_py.config import Settings, read_entries
 from guagua_py.coordination import admin
+from guagua_py.coordination.credentials import private_servers
 from guagua_py.coordination.driver import drive
 from guagua_py.coordination.effects import Procedure, persist
 from guagua_py.errors import InputError, UnreachableError
@@ -30,7 +31,13 @@ _Runner = Callable[[Procedure[Any]], Any]
 
 def _settings(arguments: Namespace) -> Settings:
     settings = Settings([*FRAMEWORK_KEYS, *KEYS], read_entries(None, arguments.flags))
-    return settings.with_values({"zk.servers": arguments.zk, "app.id": arguments.app_id})
+    servers = arguments.zk or settings["zk.servers"]
+    if not servers and len(running := private_servers()) != 1:
+        raise InputError(
+            "Give ZooKeeper's address with --zk. Private ones that run: "
+            f"{', '.join(running) or 'none'}."
+        )
+    return settings.with_values({"zk.servers": servers or running[0], "app.id": arguments.app_id})
 
 
 @contextmanager

@@ -87,8 +87,7 @@ class NNMaster(Master[NNParams]):
         kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
         for line in (*setup.describe(), f"Kernel: {kernel.name}"):
             log.info("%s", line)
-        # A first guess at the largest term of a sum. From then on the workers report it.
-        peak = UNIT_ROWS * (census.largest_term(settings, self._inputs) if census else 1.0)
+        peak = census.largest_term(settings, self._inputs) if census else 1.0
         weights = setup.first_weights(settings, start)
         figures = {"train_error": 0.0, "test_error": 0.0, "stop": None}
         sizes = {"iterations": setup.recipe.iterations, "weights": weights.size}
@@ -236,7 +235,10 @@ class NNMaster(Master[NNParams]):
         state["strategy"] = merged.state
         state["current"] = {} if result.weights.size else {"weights": merged.weights}
         if not is_java(settings):
-            grid = Grid.around(float(state["sums"]["peak"]), count_terms(self._setup))
+            peak, setup = float(state["sums"]["peak"]), self._setup
+            if iteration == 1:  # So far that is one row's. From now on the workers report it.
+                peak *= min(UNIT_ROWS, setup.recipe.batch_size or sum(setup.rows["train"]))
+            grid = Grid.around(peak, count_terms(setup))
             result.notes["grid"] = [grid.spacing, grid.ceiling]
             self._ask_for_validation(result, state, iteration, merged, judged)
         arrays = {

@@ -7,6 +7,7 @@ import signal
 import pytest
 
 import nn
+from guagua_py.coordination.credentials import cache_folder
 from tests.support.jobs import cli
 from tests.support.processes import Running, wait_until
 
@@ -62,7 +63,10 @@ def test_ctrl_c_on_a_waiting_role_ends_the_whole_job(settings, tmp_path, znodes)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path):
+def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path, monkeypatch):
+    (cache := tmp_path / "cache/guagua-py").mkdir(parents=True)
+    (cache / "jars").symlink_to(cache_folder() / "jars")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))  # Without the user's own jobs.
     del settings["zk.servers"]
     with Running(tmp_path, "train", settings | ENDLESS) as run:
         wait_until(lambda: "Iteration" in run.output, "progress")
@@ -71,6 +75,7 @@ def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path):
         assert cli(*re.search("guagua-nn (inspect .*)", run.output)[1].split(), "--json").json[
             "workers"
         ] == [1, 2]
+        assert cli("inspect", "--json").json == ["job"]
         run.process.send_signal(how)
         wait_until(
             lambda: not any(p.is_running() and p.status() != "zombie" for p in family),
