@@ -1,5 +1,6 @@
 """One job under 200 random kills, beside the same job without them."""
 
+import logging
 import random
 import statistics
 import sys
@@ -43,6 +44,7 @@ class Killer(Clock):
 
 
 def main(kills: int = 200) -> None:
+    logging.getLogger("guagua").setLevel(logging.ERROR)  # It would announce every restart.
     with zookeeper() as servers, scratch() as folder:
         write_rows(folder / "table", 20_000, 10)
         job = {

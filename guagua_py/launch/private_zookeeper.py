@@ -28,7 +28,7 @@ def find_classpath() -> str:
     if not find_java():
         raise GuaguaError("Java is not installed")
     if home := os.environ.get("ZOOKEEPER_HOME"):
-        if not any(Path(home).glob("**/zookeeper*.jar")):
+        if not any(any(Path(home, folder).glob("zookeeper*.jar")) for folder in ("", "lib")):
             raise InputError(f"ZOOKEEPER_HOME is {home}, which holds no ZooKeeper jar.")
         return f"{home}/*:{home}/lib/*"
     if DEBIAN_JAR.exists():
