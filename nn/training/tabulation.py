@@ -89,6 +89,7 @@ class Tabulation:
             strict=False,
         )
         for names, array, mask, task in slots:
+            array = array.astype(np.uint8) if array.dtype == bool else array
             absent = (
                 np.zeros(array.shape, bool)
                 if mask is None
