@@ -59,8 +59,8 @@ def run(arguments: list[str], **options: Any) -> str:
     return done.stdout
 
 
-def write_rows(path: Path, rows: int, features: int) -> None:
-    """`label|f1|f2|...`. Past 100,000 rows they repeat, which costs a reader the same."""
+def write_rows(path: Path, rows: int, features: int) -> int:
+    """`label|f1|f2|...`, and how many. Whole blocks of 100,000 repeat, which cost the same."""
     inputs = np.random.default_rng(0).normal(size=(min(rows, 100_000), features))
     labels = pl.Series("label", (inputs[:, 0] * inputs[:, 1] + inputs[:, 2] > 0).astype(int))
     text = (
@@ -71,6 +71,7 @@ def write_rows(path: Path, rows: int, features: int) -> None:
     with path.open("w") as file:
         for _ in range(rows // len(inputs)):
             file.write(text)
+    return rows - rows % len(inputs)
 
 
 @contextmanager
@@ -102,7 +103,7 @@ class Clock(Listener):
 
     def round_seconds(self, first: int) -> float:
         """The mean from iteration `first` on."""
-        last = max(self.times)
+        first, last = min(seen for seen in self.times if seen >= first), max(self.times)
         return (self.times[last] - self.times[first]) / (last - first)
 
 
