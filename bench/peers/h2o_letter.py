@@ -17,7 +17,8 @@ os.environ["DO_NOT_TRACK"] = "1"  # No telemetry. It must precede the import.
 import h2o
 from h2o.estimators import H2ODeepLearningEstimator
 
-TUNED = {"epochs": 12}
+# Annealed SGD gets there in far fewer and cheaper epochs than the default, AdaDelta.
+TUNED = {"epochs": 8, "adaptive_rate": False, "rate": 0.03, "rate_annealing": 5e-5}
 
 
 @contextmanager
@@ -60,6 +61,8 @@ def main(train: str, test: str, folder: str, *hidden: str) -> None:
     with cluster(Path(folder)):
         model = H2ODeepLearningEstimator(
             hidden=list(map(int, hidden)),
+            shuffle_training_data=True,
+            train_samples_per_iteration=0,
             stopping_rounds=0,
             score_training_samples=100,
             variable_importances=False,

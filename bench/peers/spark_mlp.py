@@ -14,8 +14,8 @@ JAVA_FLAGS = "-Ddev.ludovic.netlib.blas.nativeLib=libopenblas.so.0 -XX:+UseParal
 
 def require_openblas(spark: SparkSession) -> None:
     """Without it MLlib only logs a warning, and goes on more slowly in Java."""
-    java = spark.sparkContext._jvm
-    chosen = java.org.apache.spark.ml.linalg.BLAS.nativeBLAS().getClass().getSimpleName()
+    blas = getattr(getattr(spark.sparkContext._jvm.org.apache.spark.ml.linalg, "BLAS$"), "MODULE$")
+    chosen = blas.nativeBLAS().getClass().getSimpleName()
     libraries = Path(f"/proc/{spark.sparkContext._gateway.proc.pid}/maps").read_text()
     if chosen != "JNIBLAS" or "libopenblas" not in libraries:
         raise SystemExit(

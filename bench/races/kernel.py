@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -117,9 +117,8 @@ def pytorch(python: str | None, case: Case) -> Iterator[tuple[Callable, Callable
             yield time, lambda: np.load(folder / "outcome.npy").astype(np.float64)
 
 
-@cache
 def machine_rates() -> tuple[float, float]:
-    """One core's sgemm flops and bytes read from memory, each second."""
+    """One core's sgemm flops and bytes read from memory, each second, as they are now."""
     square, long = np.ones((1500, 1500), np.float32), np.ones(1 << 27, np.float32)
     with threadpool_limits(1):
         product = min(seconds(lambda: square @ square) for _ in range(10))
