@@ -81,7 +81,10 @@ class SynchronousUpdater(Updater):
 
 
 class BoundedStalenessUpdater(Updater):
-    """Applies each update at once, divided by its staleness, and drops one past the bound."""
+    """Applies each update at once, and drops one that is staler than `max_staleness`.
+
+    Past `free_staleness`, an update shrinks in proportion to its staleness.
+    """
 
     is_async = True
 
@@ -92,11 +95,15 @@ class BoundedStalenessUpdater(Updater):
         storage: UpdateStorage | None = None,
         max_staleness: int = 32,
         version: int = 0,
+        free_staleness: int = 1,
     ) -> None:
         super().__init__(array, workers, storage)
         if array.dtype.kind != "f":
             raise InputError(f"Scaled updates need an array of floats, not of {array.dtype}.")
-        self.max_staleness, self.version = max_staleness, version
+        if free_staleness < 1:
+            raise InputError(f"The free staleness must be at least 1, not {free_staleness}.")
+        self.max_staleness, self.free_staleness = max_staleness, free_staleness
+        self.version = version
 
     def staleness(self, version: int | None) -> int:
         """How many updates have been applied since that version."""
@@ -108,7 +115,9 @@ class BoundedStalenessUpdater(Updater):
 
     def _scale(self, update: Update) -> float:
         staleness = self.staleness(update.version)
-        return 0 if staleness > self.max_staleness else 1 / max(1, staleness)
+        if staleness > self.max_staleness:
+            return 0
+        return self.free_staleness / max(self.free_staleness, staleness)
 
     def _applied(self) -> None:
         self.version += 1

@@ -61,6 +61,15 @@ def test_stale_updates_shrink_and_then_are_dropped():
     assert (updater.array[0], updater.version, updater.num_updates) == (6 + 6 + 3 + 2, 4, 4)
 
 
+def test_updates_are_whole_up_to_the_free_staleness():
+    updater = BoundedStalenessUpdater(np.zeros(7), max_staleness=5, free_staleness=3)
+    for place in np.eye(7):
+        updater.update(Update(place, version=0))
+    assert updater.array == pytest.approx([1, 1, 1, 1, 3 / 4, 3 / 5, 0])
+    with pytest.raises(InputError, match="at least 1, not 0"):
+        BoundedStalenessUpdater(np.zeros(1), free_staleness=0)
+
+
 @pytest.mark.parametrize(
     "update",
     [

@@ -5,7 +5,14 @@ import pytest
 
 import nn
 from guagua_py import InputError, Listener
-from nn.strategies import Asynchronous, GradientSharing, GradientSum, ParameterAveraging
+from nn.strategies import (
+    Asynchronous,
+    Contribution,
+    GradientSharing,
+    GradientSum,
+    Merged,
+    ParameterAveraging,
+)
 from tests.support.jobs import DATA, ROOT, cli, train
 
 
@@ -41,6 +48,71 @@ def test_the_outer_step_is_nesterovs(table, tmp_path):
     assert train(tmp_path / "m", settings | outer).weights == pytest.approx(
         expected.weights, abs=1e-6
     )
+
+
+def test_async_with_one_worker_is_summing_gradients(table, tmp_path):
+    settings = table[0] | {"iteration.count": 20, "worker.number": 1, "validation.rate": 0}
+    summed = train(tmp_path / "m", settings)
+    pushed = train(tmp_path / "m", settings | {"nn.strategy": "async"})
+    assert pushed.weights == pytest.approx(summed.weights, abs=1e-5)
+
+
+class HeavyBall:
+    """A descent that can be worked by hand."""
+
+    def __init__(self, rate=1.0, momentum=0.5):
+        self.rate, self.momentum = rate, momentum
+
+    def step(self, weights, gradient, rows, state, iteration):
+        velocity = self.momentum * state.get("velocity", 0) + gradient / rows
+        return weights + self.rate * velocity, {"velocity": velocity}
+
+
+def push(gradient, version, rows=1):
+    return Contribution(np.array([gradient], float), {"version": np.array(version)}, rows)
+
+
+def merge_pushes(workers, last, *pushes, descent=None):
+    """By a new master each time, which has only `last` to go on from."""
+    master = Asynchronous({"worker.number": workers, "nn.async.max.staleness": 50})
+    return master.merge(descent or HeavyBall(), 2, last, pushes)
+
+
+def test_async_publishes_weights_ahead_and_moves_the_state_by_a_workers_share():
+    first = merge_pushes(4, Merged(np.zeros(1)), push(8, 0))
+    assert (first.weights, first.state["velocity"]) == (8 + 2 * 8, 8)
+    second = merge_pushes(4, first, push(0, 0))
+    assert (second.weights, second.state["velocity"]) == (8 + 4 + 2 * 4, 8 + (4 - 8) / 4)
+    assert merge_pushes(4, first, push(0, 0)).weights == second.weights  # `first` is unchanged.
+    assert merge_pushes(4, Merged(np.zeros(1)), push(8, 0), push(0, 0)).weights == second.weights
+
+
+@pytest.mark.parametrize(("staleness", "step"), [(0, 12), (3, 12), (4, 9), (36, 1)])
+def test_async_scales_a_step_by_its_staleness(staleness, step):
+    last = Merged(np.zeros(1), shared={"version": np.array(60)})
+    merged = merge_pushes(3, last, push(12, 60 - staleness))
+    assert merged.weights - merged.state["lead"] == pytest.approx(step)
+    assert merged.shared["version"] == merged.status["version"] == 61
+
+
+@pytest.mark.parametrize("ignored", [push(5, 10), push(0, 61, rows=0)], ids=["stale", "empty"])
+def test_async_changes_nothing_for_a_push_that_is_too_stale_or_empty(ignored):
+    last = merge_pushes(3, Merged(np.zeros(1), shared={"version": np.array(60)}), push(1, 60))
+    merged = merge_pushes(3, last, ignored)
+    assert (merged.weights, merged.state, merged.shared) == (last.weights, last.state, last.shared)
+
+
+@pytest.mark.parametrize("workers", [2, 3, 8, 30])
+def test_late_gradients_do_not_make_momentum_overshoot(workers):
+    """On a parabola with its bottom at 0. Each worker's gradient is a whole turn old."""
+    merged = Merged(np.ones(1), shared={"version": np.array(0)})
+    read = [merged] * workers
+    for _ in range(100 * workers):
+        old = read.pop(0)
+        late = push(-old.weights[0], old.shared["version"])
+        merged = merge_pushes(workers, merged, late, descent=HeavyBall(0.1, 0.9))
+        read.append(merged)
+    assert abs(merged.weights[0]) < 1e-3
 
 
 def test_sharing_sends_under_a_twentieth_of_the_bytes(table, tmp_path):

@@ -1,4 +1,8 @@
-"""The master applies each gradient as it arrives, in a step that shrinks with its staleness."""
+"""The master applies each gradient as it arrives, in a step that shrinks with its staleness.
+
+A late gradient makes momentum overshoot. So the published weights lead the master's own, and a
+gradient is computed near the point where it will be applied.
+"""
 
 from collections.abc import Sequence
 
@@ -9,6 +13,11 @@ from guagua_py.wire import Array, Arrays
 from nn.training.descent import Descent
 from nn.training.learner import Learner
 from nn.training.strategies.base import Contribution, Merged, TrainingMaster, TrainingWorker
+
+_FREE_STALENESS = 3
+# Staler steps are smaller, so however many workers there are, the weights move about this many
+# whole steps while one of them computes.
+_STEPS_AHEAD = 2
 
 
 class _Worker(TrainingWorker):
@@ -29,17 +38,35 @@ class Asynchronous(TrainingMaster):
     def merge(
         self, descent: Descent, iteration: int, last: Merged, contributions: Sequence[Contribution]
     ) -> Merged:
-        workers, state = self.settings["worker.number"], last.state
-        bound = self.settings["nn.async.max.staleness"] or 16 * workers
-        version = int(last.shared.get("version", 0))
+        workers, state = self.settings["worker.number"], dict(last.state)
+        lead = state.pop("lead", np.zeros(last.weights.size, np.float32))
         updater = BoundedStalenessUpdater(
-            last.weights.copy(), workers, CountingStorage(), bound, version
+            last.weights - lead,
+            workers,
+            CountingStorage(),
+            max_staleness=self.settings["nn.async.max.staleness"] or 16 * workers,
+            version=int(last.shared.get("version", 0)),
+            free_staleness=_FREE_STALENESS,
         )
         for push in contributions:
+            if not push.weight:  # A worker without rows must not make the others stale.
+                continue
             reached, after = descent.step(updater.array, push.vector, push.weight, state, iteration)
-            if updater.update(
-                Update(reached - updater.array, version=int(push.arrays.get("version", 0)))
-            ):
-                state = after
-        status = updater.status() | {"version": updater.version}
-        return Merged(updater.array, state, {"version": np.array(updater.version)}, status=status)
+            step = reached - updater.array
+            if updater.update(Update(step, version=int(push.arrays.get("version", 0)))):
+                state = _part_way(state, after, self.steps_per_round)
+                lead = (min(workers - 1, _STEPS_AHEAD) * step).astype(np.float32)
+        return Merged(
+            updater.array + lead,
+            state | {"lead": lead},
+            {"version": np.array(updater.version)},
+            status=updater.status() | {"version": updater.version},
+        )
+
+
+def _part_way(before: Arrays, after: Arrays, share: float) -> Arrays:
+    """A push is a share of a batch, so momentum spans as many rows as in a synchronous job."""
+    return {
+        name: np.asarray(before[name] + share * (value - before[name])) if name in before else value
+        for name, value in after.items()
+    }
