@@ -30,7 +30,7 @@ PEERS = ("torch", "polars", "pyspark")
 FEATURES, HIDDEN, UPDATES, RATE = 100, 50, 100, 0.1
 TORCH_BATCHES = (2048, 4096, 8192, 16384)
 # L-BFGS is MLlib's only good optimizer, and its line search makes this about 100 passes.
-SPARK_ITERATIONS, SPARK_BLOCK = 90, 512
+SPARK_ITERATIONS, SPARK_BLOCK = 90, 2048
 
 
 def ours(folder: Path, workers: int, updates: int = UPDATES) -> list[str]:
