@@ -4,12 +4,23 @@ import ctypes
 import functools
 import importlib.util
 import threading
-from ctypes import POINTER, Structure, byref, c_float, c_int32, c_int64, c_uint32, c_void_p
-from typing import Any
+from collections.abc import Sequence
+from ctypes import (
+    POINTER,
+    Structure,
+    byref,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_void_p,
+)
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Arrays
 from nn.kernels.interface import Rows
 from nn.kernels.operations import Program, Read
 
@@ -38,6 +49,21 @@ class _Network(Structure):
 
 class _Rows(Structure):
     _fields_ = (("table", c_void_p), ("index", c_void_p), ("count", c_int64), ("first", c_int64))
+
+
+class AdamRule(NamedTuple):
+    rate: float
+    momentum: float
+    decay: float
+    l1: float
+    l2: float
+
+
+class _Adam(Structure):
+    _fields_ = (
+        *((name, c_double) for name in (*AdamRule._fields, "count")),
+        *((name, c_void_p) for name in ("is_penalised", "mean", "squares")),
+    )
 
 
 @functools.cache
@@ -91,9 +117,9 @@ class FusedKernel:
                 (_Lookup * len(lookups))(*lookups),
             )
         )
-        measure, self._pack, self._gradient, self._forward = (
+        measure, self._pack, self._gradient, self._descend, self._forward = (
             getattr(library or load_library(), f"{function}_{instructions}")
-            for function in ("measure", "pack", "gradient", "forward")
+            for function in ("measure", "pack", "gradient", "descend", "forward")
         )
         sizes = (c_int64 * 2)()
         measure(self._network, sizes)
@@ -101,9 +127,7 @@ class FusedKernel:
         self._per_thread = threading.local()
 
     def prepare(self, weights: Array) -> Any:
-        if weights.shape != (self._program.weight_count,):
-            raise ValueError(f"expected {self._program.weight_count} weights, not {weights.shape}")
-        weights, packed = np.ascontiguousarray(weights, np.float64), _aligned(self._packed_size)
+        weights, packed = self._narrowed(weights), _aligned(self._packed_size)
         self._pack(self._network, _pointer(weights), packed)
         return packed
 
@@ -112,10 +136,45 @@ class FusedKernel:
         self._gradient(self._network, prepared, *self._inputs(rows), _pointer(sums), c_uint32(seed))
         return sums
 
+    def descend(
+        self, weights: Array, state: Arrays, rule: AdamRule, batches: Sequence[tuple[Rows, int]]
+    ) -> tuple[Array, Arrays, Array]:
+        """An Adam step for each batch of one table, with its seed, and no return to Python.
+
+        Gives the weights, the rule's state, and the sums of the loss and of the rows' weight.
+        """
+        first, totals = batches[0][0], np.zeros(2)
+        rows = Rows(first.table, np.concatenate([b.index for b, _ in batches]), first.first_number)
+        sizes = np.array([len(batch.index) for batch, _ in batches], np.int64)
+        seeds = np.array([seed for _, seed in batches], np.uint32)
+        reached, start = self._narrowed(weights), self._narrowed(weights)
+        mean, squares = (
+            self._narrowed(state[name]) if state else np.zeros_like(start)
+            for name in ("mean", "squares")
+        )
+        arrays = self._program.penalised, mean, squares
+        adam = _Adam(*rule, float(state.get("count", 0)), *map(_pointer, arrays))
+        self._descend(
+            *(self._network, _aligned(self._packed_size), *self._inputs(rows)),
+            *(_pointer(sizes), _pointer(seeds), c_int64(len(sizes)), byref(adam)),
+            *(_pointer(reached), _pointer(totals)),
+        )
+        if adam.count:
+            state = {"mean": mean, "squares": squares, "count": np.array(adam.count)}
+        with np.errstate(invalid="ignore"):
+            return weights + (reached - start), state, totals
+
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
         self._forward(self._network, prepared, *self._inputs(rows), _pointer(sums))
         return sums
+
+    def _narrowed(self, vector: Array) -> Array:
+        """A float32 copy of a vector that is as long as the weights."""
+        if vector.shape != (self._program.weight_count,):
+            raise ValueError(f"expected {self._program.weight_count} weights, not {vector.shape}")
+        with np.errstate(over="ignore"):  # Divergence shows as a loss that is not finite.
+            return vector.astype(np.float32, order="C")
 
     def _inputs(self, rows: Rows) -> tuple[Any, Any]:
         """C trusts its arguments, so they are checked here."""

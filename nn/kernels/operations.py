@@ -195,6 +195,15 @@ class Program:
             end -= rows * columns
         return views
 
+    @cached_property
+    def penalised(self) -> Array:
+        """1 for each weight and 0 for each bias, in float32."""
+        mask = np.ones(self.weight_count, np.float32)
+        for operation, matrix in zip(self.operations, self.matrices(mask), strict=True):
+            if isinstance(operation, Affine):
+                matrix[:, -1] = 0
+        return mask
+
     def layer(self, head: Head) -> Affine:
         layer = self.operations[head.place]
         assert isinstance(layer, Affine)

@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.wire import Array, Arrays
-from nn.kernels.operations import Affine, Program
-from nn.training.optimizers import OPTIMIZERS
+from nn.kernels.fused import AdamRule
+from nn.kernels.operations import Program
+from nn.training.optimizers import OPTIMIZERS, Adam, AdamW
 from nn.training.presets import precision
 from nn.training.recipe import Recipe
 
@@ -56,6 +56,16 @@ class Descent:
             change, state = self._rule.step(weights, gradient, state, self.rate(iteration), rows)
             return weights + change, state
 
+    def fused_rule(self, iteration: int) -> AdamRule | None:
+        """What `step` does, if the C kernel can do the same."""
+        rule, settings = self._rule, self._settings
+        if not isinstance(rule, Adam) or settings["nn.gradient.clip"]:
+            return None
+        decay = rule.decay if isinstance(rule, AdamW) else 0.0
+        return AdamRule(
+            self.rate(iteration), rule.momentum, decay, self._recipe.l1, settings["nn.l2"]
+        )
+
     def _clipped(self, gradient: Array, rows: float) -> Array:
         if not (limit := self._settings["nn.gradient.clip"] * rows):
             return gradient
@@ -70,14 +80,4 @@ class Descent:
             return gradient
         bags = weights.astype(self._type).reshape(-1, self._program.weight_count)
         pull = rows * l1 * np.sign(bags) + (rows * l2 * bags if l2 else 0)
-        return gradient - (pull * self._is_penalised).ravel()
-
-    @cached_property
-    def _is_penalised(self) -> Array:
-        mask = np.ones(self._program.weight_count, self._type)
-        for operation, matrix in zip(
-            self._program.operations, self._program.matrices(mask), strict=True
-        ):
-            if isinstance(operation, Affine):
-                matrix[:, -1] = 0
-        return mask
+        return gradient - (pull * self._program.penalised).ravel()

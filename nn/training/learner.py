@@ -4,6 +4,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from guagua_py.keys import CORES
 from guagua_py.wire import Array, Arrays
 from nn.data.sampling import seed_of, shuffled
 from nn.kernels import Rows, make_kernel
+from nn.kernels.fused import FusedKernel
 from nn.model.model import mean_outputs
 from nn.training.descent import Descent
 from nn.training.exact import ExactSum, Grid
@@ -23,6 +25,7 @@ from nn.training.stopping import SCORE_BINS, score_histogram
 
 T = TypeVar("T")
 _BATCH_UNIT_ROWS = 1024
+_STEPS_AT_ONCE = 64
 
 
 def count_terms(setup: Setup) -> int:
@@ -67,12 +70,7 @@ class Learner:
         step = self.iteration - 2 if step is None else step
         bags, totals = weights.reshape(self._setup.bags, -1), []
         for bag, prepared in enumerate(map(self._kernel.prepare, bags)):
-            seed = seed_of(self.settings["nn.seed"], "dropout", bag, step) % 2**32
-            units = (
-                list(self._batch(bag, step))
-                if self._setup.recipe.batch_size
-                else self._shards[0].units(TRAIN)
-            )
+            seed, units = self._seed(bag, step), self._units(bag, step)
 
             def compute(rows: Rows, prepared: Any = prepared, seed: int = seed) -> Array:
                 return self._kernel.gradient(prepared, rows, seed)
@@ -83,13 +81,25 @@ class Learner:
         return totals[0][:-2] if len(totals) == 1 else np.concatenate([t[:-2] for t in totals])
 
     def descend(
-        self, weights: Array, state: Arrays, step: int | None = None
+        self, weights: Array, state: Arrays, step: int | None = None, steps: int = 1
     ) -> tuple[Array, Arrays]:
-        """The weights and the optimizer's state after a step on this worker's rows alone."""
-        before = self.weight
-        gradient = self.gradient(weights, step)
-        rows = (self.weight - before) / self._setup.bags
-        return self.descent.step(weights, gradient, rows, state, self.iteration)
+        """The weights and the optimizer's state after steps on this worker's rows alone."""
+        first = self.iteration - 2 if step is None else step
+        rule, kernel = self.descent.fused_rule(self.iteration), self._kernel
+        if rule and isinstance(kernel, FusedKernel) and self._takes_small_steps():
+            for start in range(first, first + steps, _STEPS_AT_ONCE):
+                batches = self._batches(0, start, min(_STEPS_AT_ONCE, first + steps - start))
+                seeded = [(rows, self._seed(0, at)) for at, rows in enumerate(batches, start)]
+                weights, state, (loss, weight) = kernel.descend(weights, state, rule, seeded)
+                self.loss, self.weight = self.loss + float(loss), self.weight + float(weight)
+                self.rows += sum(len(rows.index) for rows in batches)
+            return weights, state
+        for step in range(first, first + steps):
+            before = self.weight
+            gradient = self.gradient(weights, step)
+            rows = (self.weight - before) / self._setup.bags
+            weights, state = self.descent.step(weights, gradient, rows, state, self.iteration)
+        return weights, state
 
     def validate(self, weights: Array) -> Array:
         """Sums over the validation rows: the loss, the weight, and any histogram of the scores."""
@@ -111,14 +121,32 @@ class Learner:
         units = (rows for shard in self._shards for rows in shard.units(VALIDATE))
         return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
 
-    def _batch(self, bag: int, step: int) -> Iterator[Rows]:
+    def _takes_small_steps(self) -> bool:
+        """Larger ones gain more from threads than from a loop in C."""
+        share = self._setup.recipe.batch_size / self.settings["worker.number"]
+        return 0 < share <= _BATCH_UNIT_ROWS and self._setup.bags == 1
+
+    def _seed(self, bag: int, step: int) -> int:
+        return seed_of(self.settings["nn.seed"], "dropout", bag, step) % 2**32
+
+    def _batches(self, bag: int, first: int, steps: int) -> list[Rows]:
         """Every worker draws the same rows from the whole table, and takes those that it holds."""
         shard, count = self._shards[0], _draws(self._setup)
         seed = seed_of(self.settings["nn.seed"], "batches", bag)
-        numbers = shuffled(seed, sum(self._setup.rows["train"]), step * count, count)
-        places = np.sort(shard.training_rows(numbers))
-        for start in range(0, len(places), _BATCH_UNIT_ROWS):
-            yield Rows(shard.table, places[start : start + _BATCH_UNIT_ROWS], shard.first_number)
+        numbers = shuffled(seed, sum(self._setup.rows["train"]), first * count, steps * count)
+        return [
+            Rows(shard.table, np.sort(shard.training_rows(batch)), shard.first_number)
+            for batch in numbers.reshape(steps, count)
+        ]
+
+    def _units(self, bag: int, step: int) -> Iterable[Rows]:
+        if not self._setup.recipe.batch_size:
+            return self._shards[0].units(TRAIN)
+        (batch,) = self._batches(bag, step, 1)
+        return (
+            replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])
+            for start in range(0, len(batch.index), _BATCH_UNIT_ROWS)
+        )
 
     def _counted(self, units: Iterable[Rows], bag: int) -> Iterator[Rows]:
         for rows in units:

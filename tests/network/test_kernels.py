@@ -1,6 +1,7 @@
 """Finite differences check the reference, and the reference checks the C kernels."""
 
 import ctypes
+import re
 import subprocess
 
 import numpy as np
@@ -9,10 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nn
+from guagua_py import configure
 from nn.data.encoding import Levels, Ramps
 from nn.kernels import Rows, fused
 from nn.kernels.reference import NumpyKernel
-from nn.model.compiler import compile_graph
+from nn.model.compiler import compile_graph, draw_weights
+from nn.training.application import NNApplication
+from nn.training.descent import Descent
+from nn.training.recipe import make_recipe
 from tests.support.jobs import ROOT
 from tests.support.networks import plain_encoder, random_rows
 from tests.support.services import require
@@ -87,7 +92,7 @@ def make_fused(request, tmp_path_factory):
     return lambda program: fused.FusedKernel(program, request.param)
 
 
-SIZES = st.sampled_from([1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 50, 70, 128])
+SIZES = st.sampled_from([1, 2, 3, 4, 7, 8, 9, 16, 17, 33, 50, 70, 104, 128, 210])
 
 
 @given(
@@ -119,6 +124,71 @@ def test_c_agrees_with_the_reference(
         )
         size = abs(expected[:-2] if extra else expected).max(initial=1)
         np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5 * size)
+
+
+@pytest.mark.parametrize("sizes", [(9, 210, 70, 3), (300, 140, 260, 66), (66, 64, 130, 1)])
+def test_products_that_skip_zeros_agree_with_the_reference(make_fused, sizes):
+    encoder = plain_encoder(sizes[0], sizes[-1])
+    program = compile_graph(nn.Graph.layered(sizes[1:-1], "relu", 0.1), encoder)
+    weights = draw_weights(program, 0)
+    rows = Rows(random_rows(encoder, 301, np.random.default_rng(0)), np.arange(301))
+    actual, expected = (
+        k.gradient(k.prepare(weights), rows) for k in (make_fused(program), NumpyKernel(program))
+    )
+    np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5 * abs(expected[:-2]).max())
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        {"nn.algorithm": "adam", "nn.momentum": 0.5},
+        {"nn.algorithm": "adamw", "nn.l1": 0.01, "nn.l2": 0.1},
+    ],
+)
+def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
+    encoder = plain_encoder(11, 3, "multiclass", LOOKUPS)
+    program = compile_graph(nn.Graph.layered([20], "tanh", 0.2), encoder)
+    settings = configure(NNApplication, values)
+    descent = Descent(settings, make_recipe(settings, 1000, 1), program)
+    table = random_rows(encoder, 200, np.random.default_rng(0))
+    parts = np.split(np.arange(200), [0, 30, 30, 130])  # An empty batch is no step.
+    batches = [(Rows(table, index, 7), seed) for seed, index in enumerate(parts)]
+
+    start = weights = draw_weights(program, 0)
+    reference, state, totals = NumpyKernel(program), {}, 0
+    for rows, seed in batches:
+        sums = reference.gradient(reference.prepare(weights), rows, seed)
+        weights, state = descent.step(weights, sums[:-2], sums[-1], state, 2)
+        totals += sums[-2:]
+
+    kernel, rule = make_fused(program), descent.fused_rule(2)
+    *halfway, early = kernel.descend(start, {}, rule, batches[:2])
+    untouched = halfway[1]["mean"].copy()
+    reached, after, late = kernel.descend(*halfway, rule, batches[2:])
+    assert abs(weights - start).max() > 0.01
+    np.testing.assert_allclose(reached, weights, atol=1e-5)
+    np.testing.assert_allclose(early + late, totals, rtol=1e-5)
+    assert after["count"] == state["count"] == 3
+    assert (halfway[1]["mean"] == untouched).all()
+
+
+def test_the_portable_path_uses_neon_on_arm_and_agrees_with_the_reference(tmp_path):
+    require("aarch64-linux-gnu-gcc", "a cross compiler for ARM")
+    require("qemu-aarch64", "an emulator for ARM")
+    sources = [ROOT / "tests/network/gradient_main.c", "-I", ROOT / "nn/kernels/c"]
+    options = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-static", "-lm"]
+    subprocess.run(["aarch64-linux-gnu-gcc", *sources, *options, "-o", tmp_path / "a"], check=True)
+    listing = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "a"])
+    assert len(re.findall(rb"fmla\s+v\d+\.4s", listing)) > 200
+
+    encoder = plain_encoder(41, 1, "binary")
+    program = compile_graph(nn.Graph.layered([70, 34], "relu"), encoder)
+    weights, table = draw_weights(program, 0), random_rows(encoder, 99, np.random.default_rng(0))
+    given = weights.astype(np.float32).tobytes() + table.tobytes()
+    sums = np.frombuffer(subprocess.check_output(["qemu-aarch64", tmp_path / "a"], input=given))
+    reference = NumpyKernel(program)
+    expected = reference.gradient(reference.prepare(weights), Rows(table, np.arange(99)))
+    np.testing.assert_allclose(sums, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)

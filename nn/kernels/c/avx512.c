@@ -1,7 +1,8 @@
 #if defined(__x86_64__)
 #define LANES 16
 #define REGISTERS 32
-#define TARGET __attribute__((target("avx512f,avx512dq,avx2,fma")))
+#define TARGET __attribute__((target("avx512f,avx512dq,avx2,fma,bmi")))
+#define LANE_SIGNS(mask) __builtin_ia32_cvtd2mask512(mask)
 #define EXPORTED(name) name##_avx512
 #include "kernel.h"
 

@@ -38,13 +38,13 @@ static TARGET void activate(int activation, const Shape *s, long rows, float *va
 }
 
 /* A hash of the seed, the row's number and the unit decides, so any worker drops the same. */
-static TARGET void drop_out(float rate, uint32_t seed, const int64_t *numbers, const Shape *s,
-                            long rows, float *values, float *slopes) {
+static TARGET void drop_out(float rate, uint32_t seed, const int64_t *index, int64_t first_number,
+                            const Shape *s, long rows, float *values, float *slopes) {
     const int32_t threshold = (int32_t)(rate * 65536);
     for (long row = 0; row < rows; row++)
         for (long unit = 0; unit < s->outputs; unit += LANES) {
             ivec units = lane_numbers() + (int32_t)unit;
-            uvec hash = (uvec)units * 0x9E3779B1u + (seed + (uint32_t)numbers[row] * 0x7FEB352Du);
+            uvec hash = (uvec)units * 0x9E3779B1u + (seed + (uint32_t)(first_number + index[row]) * 0x7FEB352Du);
             hash = (hash ^ (hash >> 16)) * 0x85EBCA6Bu;
             hash = (hash ^ (hash >> 13)) * 0xC2B2AE35u;
             ivec dropped = (ivec)(hash >> 16) < threshold;

@@ -13,15 +13,17 @@ typedef struct {
 } Network;
 
 #define MAX_DEPTH 64
+#define MAX_BLOCK 192
 
-/* Offsets count floats. The gradient has the same layout as the packed weights. */
+/* Offsets count floats. The gradient is laid out as the packed weights, up to `by_input`. */
 typedef struct {
     long inputs, outputs;
     long in_row, out_row;  /* the strides of the activations */
     long in_span, out_span; /* the strides of the weights: whole vectors */
     long wide;             /* outputs across the lanes; a few left over take dot products */
-    long by_input;         /* [inputs + 1][out_span], the biases last */
     long by_output;        /* [outputs][in_span] */
+    long biases;           /* [out_span] */
+    long by_input;         /* [inputs][out_span] */
     long flat, flat_row;   /* the matrix in Encog's order */
     long activations, slopes; /* in the scratch space; the slopes turn into deltas */
 } Shape;
@@ -30,8 +32,8 @@ typedef struct {
     Shape shapes[MAX_DEPTH];
     long block;            /* rows at a time */
     long table;            /* [size + 1][out_span] for each lookup: what a position adds */
-    long packed_size, flat_size;
-    long inputs, targets, row_weights, gradient, scratch_size; /* in the scratch space */
+    long gradient_size, packed_size, flat_size;
+    long inputs, targets, row_weights, gradient, flat_gradient, scratch_size; /* in the scratch space */
 } Layout;
 
 INLINE long vectors_in(long count) { return (count + LANES - 1) / LANES; }
@@ -62,17 +64,20 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
         s->out_row = s->outputs < LANES ? s->outputs : s->out_span;
         long spare = s->outputs % LANES;
         s->wide = s->outputs - (2 * spare <= LANES && s->inputs > LANES ? spare : 0);
-        s->by_input = claim(&packed, (s->inputs + 1) * s->out_span);
-        s->by_output = claim(&packed, l || s->wide < s->outputs ? s->outputs * s->in_span : 0);
+        s->by_output = claim(&packed, s->outputs * s->in_span);
+        s->biases = claim(&packed, s->out_span);
         s->flat = flat;
         s->flat_row = s->inputs + (l ? 0 : expanded) + 1;
         flat += s->outputs * s->flat_row;
     }
     layout->table = claim(&packed, (expanded + net->lookup_count) * layout->shapes[0].out_span);
+    layout->gradient_size = packed;
+    for (Shape *s = layout->shapes; s < layout->shapes + net->depth; s++)
+        s->by_input = claim(&packed, s->inputs * s->out_span);
     layout->packed_size = packed;
     layout->flat_size = flat;
-    /* A small network's block stays in the first cache; a large one's pays for its weights. */
-    long block = layout->block = flat < 16384 ? 48 : flat < 131072 ? 96 : 192;
+    /* A small network's block stays near the first cache; a large one's pays for its weights. */
+    long block = layout->block = flat < 8192 ? 96 : MAX_BLOCK;
     layout->inputs = claim(&scratch, block * layout->shapes[0].in_row);
     for (int l = 0; l < net->depth; l++) {
         Shape *s = &layout->shapes[l];
@@ -82,32 +87,39 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     long last_row = layout->shapes[net->depth - 1].out_row;
     layout->targets = claim(&scratch, block * last_row + LANES);
     layout->row_weights = claim(&scratch, block * last_row + LANES);
-    layout->gradient = claim(&scratch, packed);
+    layout->gradient = claim(&scratch, layout->gradient_size);
+    layout->flat_gradient = claim(&scratch, flat);
     layout->scratch_size = scratch;
 }
 
-/* Visits a matrix in strips, since one of its two layouts is always transposed. */
-#define EACH_WIDE_WEIGHT(s, o, i) \
-    for (long first = 0; first < (s)->wide; first += 8) \
-        for (long i = 0; i < (s)->inputs; i++) \
-            for (long o = first; o < first + 8 && o < (s)->wide; o++)
+/* Four by four, and in strips of a cache line. */
+INLINE void transpose(const Shape *s, const float *by_output, float *by_input) {
+    const long inputs = s->inputs, wide = s->wide, in_span = s->in_span, out_span = s->out_span;
+    for (long first = 0; first < wide; first += 16)
+        for (long i = 0; i < inputs; i += 4)
+            for (long o = first; o < first + 16 && o < wide; o += 4) {
+                const float *from = by_output + o * in_span + i;
+                float *to = by_input + i * out_span + o;
+                if (i + 4 <= inputs && o + 4 <= wide) transpose_four(from, in_span, to, out_span);
+                else
+                    for (long r = 0; r < 4 && o + r < wide; r++)
+                        for (long c = 0; c < 4 && i + c < inputs; c++) to[c * out_span + r] = from[r * in_span + c];
+            }
+}
 
 /* `packed` starts as zeros, and its padding stays so. */
-static TARGET void pack(const Network *net, const Layout *layout, const double *flat, float *packed) {
-    for (int l = 0; l < net->depth; l++) {
-        const Shape *s = &layout->shapes[l];
-        const double *matrix = flat + s->flat;
-        float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
-        EACH_WIDE_WEIGHT(s, o, i) by_input[i * s->out_span + o] = matrix[o * s->flat_row + i];
+static TARGET void pack(const Network *net, const Layout *layout, const float *flat, float *packed) {
+    for (const Shape *s = layout->shapes; s < layout->shapes + net->depth; s++) {
         for (long o = 0; o < s->outputs; o++) {
-            by_input[s->inputs * s->out_span + o] = matrix[(o + 1) * s->flat_row - 1];
-            for (long i = 0; (l || o >= s->wide) && i < s->inputs; i++)
-                by_output[o * s->in_span + i] = matrix[o * s->flat_row + i];
+            const float *line = flat + s->flat + o * s->flat_row;
+            memcpy(packed + s->by_output + o * s->in_span, line, s->inputs * sizeof(float));
+            packed[s->biases + o] = line[s->flat_row - 1];
         }
+        transpose(s, packed + s->by_output, packed + s->by_input);
     }
     const Shape *s = &layout->shapes[0];
     for (long o = 0; o < s->outputs; o++) {
-        const double *weight = flat + s->flat + o * s->flat_row + s->inputs;
+        const float *weight = flat + s->flat + o * s->flat_row + s->inputs;
         float *entry = packed + layout->table + o;
         for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
             double sum = 0; /* A ramp's entries are running sums, zero at its middle. */
@@ -123,21 +135,16 @@ static TARGET void pack(const Network *net, const Layout *layout, const double *
     }
 }
 
-static TARGET void unpack(const Network *net, const Layout *layout, const float *packed, double *flat) {
-    for (int l = 0; l < net->depth; l++) {
-        const Shape *s = &layout->shapes[l];
-        double *matrix = flat + s->flat;
-        const float *by_input = packed + s->by_input, *by_output = packed + s->by_output;
-        EACH_WIDE_WEIGHT(s, o, i) matrix[o * s->flat_row + i] = by_input[i * s->out_span + o];
+static TARGET void unpack(const Network *net, const Layout *layout, const float *packed, float *flat) {
+    for (const Shape *s = layout->shapes; s < layout->shapes + net->depth; s++)
         for (long o = 0; o < s->outputs; o++) {
-            matrix[(o + 1) * s->flat_row - 1] = by_input[s->inputs * s->out_span + o];
-            for (long i = 0; o >= s->wide && i < s->inputs; i++)
-                matrix[o * s->flat_row + i] = by_output[o * s->in_span + i];
+            float *line = flat + s->flat + o * s->flat_row;
+            memcpy(line, packed + s->by_output + o * s->in_span, s->inputs * sizeof(float));
+            line[s->flat_row - 1] = packed[s->biases + o];
         }
-    }
     const Shape *s = &layout->shapes[0];
     for (long o = 0; o < s->outputs; o++) {
-        double *weight = flat + s->flat + o * s->flat_row + s->inputs;
+        float *weight = flat + s->flat + o * s->flat_row + s->inputs;
         const float *entry = packed + layout->table + o;
         for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
             double below = 0, above = 0;

@@ -1,4 +1,5 @@
 /* Vectors of LANES floats, in the compiler's own notation, and the functions we need of them. */
+#include <stddef.h>
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
@@ -6,7 +7,7 @@
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
-typedef float quad __attribute__((vector_size(16)));
+typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 #define AT(pointer) (*(vec *)(pointer))
 
@@ -25,6 +26,26 @@ INLINE ivec lane_numbers(void) {
     return numbers;
 }
 
+/* One bit for each lane of a comparison. */
+INLINE uint64_t lane_bits(ivec mask) {
+#if defined(LANE_SIGNS)
+    return LANE_SIGNS(mask);
+#else
+    ivec bits = mask & (1 << lane_numbers());
+    uint32_t all = 0;
+    for (int i = 0; i < LANES; i++) all |= bits[i];
+    return all;
+#endif
+}
+
+/* Keeps a loaded vector in a register. GCC would load it again for each use. */
+INLINE vec held(vec x) {
+#if defined(LANE_SIGNS)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
 INLINE quad fold(vec x) {
     union { vec whole; quad parts[LANES / 4]; } split = {x};
     quad sum = split.parts[0];
@@ -38,6 +59,17 @@ INLINE quad totals(const vec x[4]) {
     quad ab = (quad){a[0], b[0], a[1], b[1]} + (quad){a[2], b[2], a[3], b[3]};
     quad cd = (quad){c[0], d[0], c[1], d[1]} + (quad){c[2], d[2], c[3], d[3]};
     return (quad){ab[0], ab[1], cd[0], cd[1]} + (quad){ab[2], ab[3], cd[2], cd[3]};
+}
+
+INLINE void transpose_four(const float *from, long from_row, float *to, long to_row) {
+    quad a = *(quad *)from, b = *(quad *)(from + from_row);
+    quad c = *(quad *)(from + 2 * from_row), d = *(quad *)(from + 3 * from_row);
+    quad ab = {a[0], b[0], a[1], b[1]}, cd = {c[0], d[0], c[1], d[1]};
+    *(quad *)to = (quad){ab[0], ab[1], cd[0], cd[1]};
+    *(quad *)(to + to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
+    ab = (quad){a[2], b[2], a[3], b[3]}, cd = (quad){c[2], d[2], c[3], d[3]};
+    *(quad *)(to + 2 * to_row) = (quad){ab[0], ab[1], cd[0], cd[1]};
+    *(quad *)(to + 3 * to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
 }
 
 /* e^x = 2^n 2^r with |r| <= 1/2, where six terms of the series reach float precision. They are

@@ -19,9 +19,7 @@ class _Worker(TrainingWorker):
         state = {
             name.removeprefix(prefix): a for name, a in shared.items() if name.startswith(prefix)
         }
-        reached, first = weights, (learner.iteration - 2) * steps
-        for step in range(first, first + steps):
-            reached, state = learner.descend(reached, state, step)
+        reached, state = learner.descend(weights, state, (learner.iteration - 2) * steps, steps)
         return Contribution(reached - weights, {prefix + name: a for name, a in state.items()})
 
 
