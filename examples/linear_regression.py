@@ -25,11 +25,11 @@ class Vector:
     halt: bool = False
 
     def to_bytes(self) -> bytes:
-        return bytes([self.halt]) + self.values.tobytes()
+        return b"".join([self.values.data, bytes([self.halt])])
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        return cls(np.frombuffer(data[1:]), bool(data[0]))
+        return cls(np.frombuffer(data, count=len(data) // 8), bool(data[-1]))
 
 
 class Fitter(Worker[Vector]):

@@ -90,7 +90,8 @@ TRANSPORT_KEYS = (
     _operational("direct.fanout", integer(2), 8,
         "The most workers that report to one role. Further ones add up their results in a tree."),
     _operational("direct.host", TEXT, None,
-        "The address that a role listens on. If unset, the one from which it reaches ZooKeeper."),
+        "The address that a role listens on. If unset, the one from which it reaches ZooKeeper, "
+        "and a Unix socket for roles on the same machine."),
     _operational("direct.commit.interval", DURATION, 1000,
         "The least time between commits over the direct connection. A new "
         "master replays the rest."),

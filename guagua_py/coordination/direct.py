@@ -38,7 +38,7 @@ def _open_link(role: Role, number: int) -> Procedure["Link"]:
     job, fanout = role.job, _fanout(role.job)
     children = range(fanout * number + 1, min(fanout * (number + 1), job.worker_count) + 1)
     charter = yield from role.charter()
-    return (yield from call(Link, job.settings, charter.nonce, number, children))
+    return (yield from call(Link, job.settings, charter.nonce, number, children, role.scratch))
 
 
 def _advertise(role: Role, number: int, link: "Link") -> Procedure[None]:
@@ -47,7 +47,10 @@ def _advertise(role: Role, number: int, link: "Link") -> Procedure[None]:
         yield from ensure(path.rpartition("/")[0])
         earlier = yield from prepare_removal([path])
         yield from role.seat.commit(
-            [*earlier, Create(path, encode_json({"address": link.address}))]
+            [
+                *earlier,
+                Create(path, encode_json({"address": link.address, "local": link.local_path})),
+            ]
         )
 
 
@@ -184,9 +187,9 @@ class DirectWorker:
         (node,) = yield Read([Get(znodes.master(latest).node)])
         if node and (pointer := Pointer.within(node.data)) and pointer.is_last:
             return latest
-        address = decode_json(path, advert and advert.data).get("address")
-        if address and address != link.parent_address:
-            yield from call(link.connect, address)
+        where = decode_json(path, advert and advert.data)
+        if where.get("address") not in (None, link.parent_address):
+            yield from call(link.connect, where["address"], where.get("local"))
         else:
             yield from call(link.greet)
         return None

@@ -1,13 +1,18 @@
 """The direct connection: ZeroMQ with CURVE. The one module that imports zmq.
 
+Roles of one user on one machine take a Unix socket in a private folder, which needs no cipher.
+
 A hub hands one task at a time to its children. Each child is a stateless server: it answers
 whatever it is given, so a lost message or a new hub only means that a task is given again.
 """
 
 import hashlib
+import os
+import secrets
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import zmq
@@ -34,11 +39,11 @@ class Link:
     """One role's sockets: a hub for its children, if it has any, and a line to its parent."""
 
     def __init__(
-        self, settings: Settings, nonce: str, number: int, children: Sequence[int]
+        self, settings: Settings, nonce: str, number: int, children: Sequence[int], scratch: Path
     ) -> None:
         secret = "" if settings["zk.servers"] == IN_MEMORY else find_secret(settings) or ""
-        self._secret_key = z85.encode(hashlib.sha256(f"{nonce}:{secret}".encode()).digest())
-        self._public_key = zmq.curve_public(self._secret_key)
+        secret_key = z85.encode(hashlib.sha256(f"{nonce}:{secret}".encode()).digest())
+        self._keys = secret_key, zmq.curve_public(secret_key)
         self._context, self._poller = zmq.Context(), zmq.Poller()
         self._name, self.children = b"%d" % number, children
         self._task: Message | None = None
@@ -49,17 +54,25 @@ class Link:
         self._guard: Any = None
         self._parent: Any = None
         self.address: str | None = None
+        self.local_path: str | None = None
         self.parent_address: str | None = None
         if children:
+            self._hub = self._socket(zmq.ROUTER)
+            if not settings["direct.host"]:
+                self._listen_locally(scratch)  # First: options apply to the binds after them.
             self._listen(settings["direct.host"] or _host_towards(settings["zk.servers"]))
 
-    def connect(self, address: str) -> None:
+    def connect(self, address: str, local_path: str | None = None) -> None:
         if self._parent:
             self._poller.unregister(self._parent)
             self._parent.close()
         self._parent, self.parent_address = self._socket(zmq.DEALER), address
-        self._parent.curve_serverkey = self._public_key
-        self._parent.connect(address)
+        if local_path and _is_our_socket(local_path):
+            self._parent.connect(f"ipc://{local_path}")
+        else:
+            self._parent.curve_secretkey, self._parent.curve_publickey = self._keys
+            self._parent.curve_serverkey = self._keys[1]
+            self._parent.connect(address)
         self.greet()
 
     def greet(self) -> None:
@@ -117,11 +130,17 @@ class Link:
                 self._hub, [self._routes[child], task.epoch, b"%d" % task.iteration, task.payload]
             )
 
+    def _listen_locally(self, folder: Path) -> None:
+        path = str(folder.absolute() / f"link-{secrets.token_hex(4)}")
+        with suppress(zmq.ZMQError):  # The path may be too long for a socket.
+            self._hub.bind(f"ipc://{path}")
+            self.local_path = path
+
     def _listen(self, host: str) -> None:
         self._guard = self._context.socket(zmq.REP)
         self._guard.bind("inproc://zeromq.zap.01")
         self._poller.register(self._guard, zmq.POLLIN)
-        self._hub = self._socket(zmq.ROUTER)
+        self._hub.curve_secretkey, self._hub.curve_publickey = self._keys
         self._hub.curve_server = True
         try:
             self._hub.bind(f"tcp://{socket.gethostbyname(host)}:*")
@@ -133,12 +152,11 @@ class Link:
 
     def _admit(self, request: list[bytes]) -> None:
         """ZeroMQ asks here about each handshake. Only the job's own key gets in."""
-        is_ours = request[5:] == [b"CURVE", z85.decode(self._public_key)]
+        is_ours = request[5:] == [b"CURVE", z85.decode(self._keys[1])]
         self._send(self._guard, [*request[:2], b"200" if is_ours else b"400", b"", b"", b""])
 
     def _socket(self, kind: int) -> Any:
         made = self._context.socket(kind)
-        made.curve_secretkey, made.curve_publickey = self._secret_key, self._public_key
         made.maxmsgsize, made.linger, made.tcp_keepalive = MAX_MESSAGE_BYTES, 0, 1
         self._poller.register(made, zmq.POLLIN)
         return made
@@ -148,6 +166,16 @@ class Link:
         if target:
             with suppress(zmq.Again):  # The peer is gone, and its successor will ask again.
                 target.send_multipart(frames, zmq.NOBLOCK, copy=False)
+
+
+def _is_our_socket(path: str) -> bool:
+    """A shared disk may show a socket that listens on another machine, so it is tried."""
+    with suppress(OSError), socket.socket(socket.AF_UNIX) as probe:
+        if os.stat(path).st_uid == os.getuid():
+            probe.settimeout(1)
+            probe.connect(path)
+            return True
+    return False
 
 
 def _host_towards(servers: str) -> str:

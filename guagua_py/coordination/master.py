@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Master, Step
@@ -25,9 +26,14 @@ log = logging.getLogger("guagua")
 
 class MasterRole(Role):
     def __init__(
-        self, job: Job, seat: Seat, computable: Master[Any], announce: Callable[[int, Json], None]
+        self,
+        job: Job,
+        seat: Seat,
+        computable: Master[Any],
+        scratch: Path,
+        announce: Callable[[int, Json], None],
     ) -> None:
-        super().__init__(job, seat, computable)
+        super().__init__(job, seat, computable, scratch)
         self._computable, self._announce = computable, announce
         self._checkpointed: float | None = None
         self._rounds: Rounds = ZnodeRounds(self)

@@ -1,6 +1,7 @@
 """What the master and the workers share: a seat, encoding, starting over, and failing."""
 
 from abc import ABC, abstractmethod
+from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Computable, Result, Step
@@ -18,8 +19,8 @@ _MAX_MESSAGE = 20_000
 
 
 class Role(ABC):
-    def __init__(self, job: Job, seat: Seat, computable: Computable) -> None:
-        self.job, self.seat = job, seat
+    def __init__(self, job: Job, seat: Seat, computable: Computable, scratch: Path) -> None:
+        self.job, self.seat, self.scratch = job, seat, scratch
         self._stopwatch = computable.stopwatch = Stopwatch(job.settings["statistics.enable"])
         self._charter: bytes | None = None
         self.iteration = 0

@@ -1,5 +1,6 @@
 """The master's side of an iteration through the znodes, as in Java."""
 
+from contextlib import suppress
 from typing import Any, Protocol
 
 from guagua_py.api import Step
@@ -61,19 +62,13 @@ class ZnodeRounds:
         state = self._role.encode_state(step)
         self._chunks_seen |= max(len(result), len(state)) > CHUNK_BYTES
         *early, node = yield from prepare_step(self._job.znodes, iteration, result, state)
-        yield from self._seat.commit([*early, *self._consumed, node])
-        yield from self._prune(iteration)
+        changes, znodes, old = [*early, *self._consumed, node], self._job.znodes, iteration - 2
+        if old > 0 and not self._chunks_seen:  # The usual case: one transaction, and no reads.
+            outdated = znodes.master(old).node, znodes.state(old).node, znodes.round(old)
+            with suppress(ConflictError):
+                return (yield from self._seat.commit([*map(Delete, outdated), *changes]))
+        yield from self._seat.commit(changes)
+        yield from sweep(znodes, self._seat, iteration)
 
     def close(self) -> None:
         pass
-
-    def _prune(self, iteration: int) -> Procedure[None]:
-        """Runs while the workers compute. The usual case needs no reads."""
-        znodes, old = self._job.znodes, iteration - 2
-        if old > 0 and not self._chunks_seen:
-            paths = znodes.master(old).node, znodes.state(old).node, znodes.round(old)
-            try:
-                return (yield from self._seat.commit([Delete(path) for path in paths]))
-            except ConflictError:
-                pass
-        yield from sweep(znodes, self._seat, iteration)

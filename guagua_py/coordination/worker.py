@@ -1,5 +1,6 @@
 """A worker's decisions. It keeps no state: any iteration can be redone from the znodes."""
 
+from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Worker
@@ -11,13 +12,15 @@ from guagua_py.coordination.seat import Seat
 from guagua_py.coordination.snapshots import Pointer, latest_iteration
 from guagua_py.coordination.store import Change, Children, Create, Delete, Get
 from guagua_py.coordination.vigil import Vigil
-from guagua_py.coordination.znodes import numbered, payload_of, prepare_write, read_payloads
+from guagua_py.coordination.znodes import numbered, prepare_write, read_payloads
 from guagua_py.wire import Json
 
 
 class WorkerRole(Role):
-    def __init__(self, job: Job, seat: Seat, number: int, computable: Worker[Any]) -> None:
-        super().__init__(job, seat, computable)
+    def __init__(
+        self, job: Job, seat: Seat, number: int, computable: Worker[Any], scratch: Path
+    ) -> None:
+        super().__init__(job, seat, computable, scratch)
         self._number, self._computable = number, computable
         self._constants: Json | None = None
 
@@ -52,18 +55,16 @@ class WorkerRole(Role):
         znodes = self.job.znodes
         vigil = Vigil(self.job, f"iteration {iteration}", allowance=2)
         while True:
-            slot = znodes.master(iteration)
-            published, node = yield from self.seat.look(Children(znodes.masters), Get(slot.node))
-            if (latest := max(numbered(published), default=0)) > iteration:
-                iteration = latest
-            elif node is None:
+            (names,) = yield from self.seat.look(Children(znodes.masters))
+            if (latest := max(numbered(names), default=-1)) < iteration:
                 yield from vigil.wait_for(["master"])
-            elif iteration == 0:
+                continue
+            if latest == 0:
                 return 0, None
-            elif (payload := (yield from payload_of(slot, node))) is not None:
-                return iteration, Pointer.within(payload) or self.decode(
-                    "master", slot.node, payload
-                )
+            slot = znodes.master(latest)
+            (payload,) = yield from read_payloads([slot])
+            if payload is not None:
+                return latest, Pointer.within(payload) or self.decode("master", slot.node, payload)
 
     def _report(self, last: Any, in_step: bool) -> Procedure[None]:
         """Replaces our node of the last iteration with one for the next."""

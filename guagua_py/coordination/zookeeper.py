@@ -4,7 +4,7 @@ import logging
 import select
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -18,6 +18,7 @@ from guagua_py.coordination.credentials import SECRET_VARIABLE, client_options, 
 from guagua_py.coordination.store import (
     MAX_REQUEST_BYTES,
     Change,
+    Children,
     ConflictError,
     Create,
     Delete,
@@ -51,9 +52,12 @@ _SILENT = logging.Logger("kazoo", logging.CRITICAL + 1)
 
 
 class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
-    """kazoo builds an epoll object for every wait, which costs more than the request itself."""
+    def dispatch_callback(self, callback: Any) -> None:
+        """On the connection's own thread, so that an event counts before any later reply."""
+        callback.func(*callback.args)
 
     def select(self, readers: Any, writers: Any, errors: Any, timeout: float | None = None) -> Any:
+        """kazoo builds an epoll object for every wait, which costs more than the request itself."""
         try:
             return select.select(readers, writers, errors, timeout and max(timeout, 0))
         except ValueError:  # A descriptor past 1023, or a closed one.
@@ -68,6 +72,8 @@ class ZooKeeperStore:
         self._chroot = f"/{chroot.strip('/')}".rstrip("/")
         self._patience = settings.seconds("recovery.timeout")
         self._watched: set[str] = set()
+        # An answer holds until its watch fires. It is an empty list while on its way.
+        self._standing: dict[Query, list[Any]] = {}
         self._woken = threading.Event()
         self._started = self._closed = False
         self.session = 0
@@ -86,7 +92,7 @@ class ZooKeeperStore:
             )
         except ValueError as error:
             raise InputError(f"guagua.zk.servers is {self._servers!r}: {error}.") from error
-        self._client.add_listener(lambda _state: self._woken.set())
+        self._client.add_listener(lambda _state: self._on_change(None))
 
     def connect(self, timeout: float) -> None:
         deadline = time.monotonic() + timeout
@@ -117,8 +123,8 @@ class ZooKeeperStore:
             answers = []
             # kazoo blocks for good once a few hundred calls are queued during an outage.
             for start in range(0, len(queries), 100):
-                sent = [(query, self._send(query, watch)) for query in queries[start : start + 100]]
-                answers += [self._receive(query, reply, watch) for query, reply in sent]
+                sent = [self._ask(query, watch) for query in queries[start : start + 100]]
+                answers += [await_answer() for await_answer in sent]
             return answers
 
     def commit(self, changes: Sequence[Change]) -> None:
@@ -185,9 +191,23 @@ class ZooKeeperStore:
                 created = self._client.ensure_path_async(self._chroot, security.OPEN_ACL_UNSAFE)
                 created.get(timeout=self._patience)
 
-    def _send(self, query: Query, watch: bool) -> Any:
+    def _ask(self, query: Query, watch: bool) -> Callable[[], Any]:
+        """Sends the query unless its answer is known. The result waits for the answer."""
+        if watch and (known := self._standing.get(query)):
+            # An earlier query's reply may yet bring news, and answers must not go back in time.
+            return lambda: known[0] if query in self._standing else self._ask(query, watch)()
+        place: list[Any] = []
+        if watch:
+            self._standing[query] = place
         send = self._client.get_async if isinstance(query, Get) else self._client.get_children_async
-        return send(self._chroot + query.path, self._on_event if watch else None)
+        reply = send(self._chroot + query.path, self._on_event if watch else None)
+
+        def await_answer() -> Any:
+            if (answer := self._receive(query, reply, watch)) is not None:
+                place.append(answer)
+            return answer
+
+        return await_answer
 
     def _receive(self, query: Query, reply: Any, watch: bool) -> Any:
         try:
@@ -201,7 +221,16 @@ class ZooKeeperStore:
         return Node(answer[0]) if isinstance(query, Get) else sorted(answer)
 
     def _on_event(self, event: Any) -> None:
-        if event.path is None or event.path in self._watched:
+        self._on_change(event.path)
+
+    def _on_change(self, path: str | None) -> None:
+        """Without a path it is the connection that has changed, which ends every watch."""
+        if path is None:
+            self._standing.clear()
+        else:
+            for kind in (Get, Children):
+                self._standing.pop(kind(path.removeprefix(self._chroot)), None)
+        if path is None or path in self._watched:
             self._woken.set()
 
     def _forget_watches(self) -> None:

@@ -57,6 +57,6 @@ def make_role(
     kind, _, number = name.partition("-")
     seat = Seat(job, name, attempt)
     if kind == "master":
-        return MasterRole(job, seat, job.application.master(plan), announce)
+        return MasterRole(job, seat, job.application.master(plan), scratch, announce)
     computable = job.application.worker(plan, int(number), scratch / name)
-    return WorkerRole(job, seat, int(number), computable)
+    return WorkerRole(job, seat, int(number), computable, scratch)

@@ -2,6 +2,7 @@ import json
 import re
 import socket
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -144,14 +145,15 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
     ) as run:
         run.advance(3)
         run.role("worker 1").suspend()  # Its task is now there for whoever may have it.
-        address, nonce = (
+        address, local, nonce = (
             json.loads(znodes.get(f"/_guagua/job/{n}")[0])[k]
-            for n, k in (("addresses/0", "address"), ("plan", "nonce"))
+            for n, k in (("addresses/0", "address"), ("addresses/0", "local"), ("plan", "nonce"))
         )
+        assert Path(local).is_socket() and Path(local).parent.stat().st_mode & 0o077 == 0
         ours = configure(Application, {"zk.servers": settings["zk.servers"]})
-        insider = Link(ours, nonce, 1, ())
+        insider = Link(ours, nonce, 1, (), tmp_path)
         monkeypatch.delenv("GUAGUA_ZK_SECRET")
-        outsider = Link(ours, nonce, 1, ())
+        outsider = Link(ours, nonce, 1, (), tmp_path)
         outsider.connect(address)
         with (
             zmq.Context() as context,
@@ -159,7 +161,7 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
             context.socket(zmq.DEALER) as curious,
         ):
             curious.curve_publickey, curious.curve_secretkey = zmq.curve_keypair()
-            curious.curve_serverkey = insider._public_key
+            curious.curve_serverkey = insider._keys[1]
             for stranger in (plain, curious):
                 stranger.linger = 0
                 stranger.connect(address)
