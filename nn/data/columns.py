@@ -35,14 +35,14 @@ class Batch:
     """A polars frame of the columns that `predict` passes through untouched."""
 
     def select(self, rows: Any) -> "Batch":
-        """The rows that a mask or a slice picks."""
+        """The rows that a mask, an index or a slice picks."""
         columns = {
             name: Coded(column.levels, column.codes[rows])
             if isinstance(column, Coded)
             else column[rows]
             for name, column in self.columns.items()
         }
-        chosen = np.arange(self.rows)[rows]
+        chosen = (range if isinstance(rows, slice) else np.arange)(self.rows)[rows]
         return Batch(len(chosen), columns, None if self.kept is None else self.kept[chosen])
 
     def numbers(self, name: str) -> Array:

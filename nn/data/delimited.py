@@ -42,8 +42,10 @@ def read_delimited(
         parser = _BlockParser(path, file, table, bad_rows, lambda: lines_before() + lines_read + 1)
         for split in splits:
             end, unclosed = split.start, b""
+            # Even blocks, since a small remainder costs nearly as much as a whole one.
+            stride = max(BLOCK_BYTES, split.size // max(1, split.size // BLOCK_BYTES) + 1)
             while end < split.end and len(unclosed) <= MAX_LINE_BYTES:
-                end = min(end + BLOCK_BYTES, split.end)
+                end = min(end + stride, split.end)
                 position = file.reader.position
                 block = file.reader.read_through(end)
                 if not block and position <= end:

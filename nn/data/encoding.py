@@ -43,7 +43,7 @@ class Standard(Step):
         scores = batch.numbers(self.column) - self.mean
         scores *= 1 / self.std if self.std else 0
         if self.clip:
-            np.clip(scores, -self.clip, self.clip, out=scores)
+            scores.clip(-self.clip, self.clip, out=scores)
         scores[np.isnan(scores)] = 0
         return scores
 

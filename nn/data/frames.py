@@ -70,14 +70,14 @@ def to_batch(rows: Any, fields: Sequence[Field], missing: Sequence[str], precisi
             raise InputError(f"The column {field.name!r} must have one value for each row.")
         count = len(cells)
         columns[field.name] = (
-            _numbers(cells, field.name, markers, precision)
+            _numbers(np.asarray(cells), field.name, markers, precision)
             if field.is_number
             else _coded(cells, markers)
         )
     return Batch(count, columns)
 
 
-def _columns(rows: Any, names: list[str]) -> list[Array]:
+def _columns(rows: Any, names: list[str]) -> list[Any]:
     if isinstance(rows, Mapping) and not any(np.ndim(value) for value in rows.values()):
         rows = [rows]
     if isinstance(rows, list | tuple) and rows and isinstance(rows[0], Mapping):
@@ -90,7 +90,7 @@ def _columns(rows: Any, names: list[str]) -> list[Array]:
         is_positional = all(name.isdecimal() for name in names) and len(keys) == len(names)
         if not is_positional or all(given.find(name) is not None for name in names):
             keys = [keys[given.require(name, "The model", "the input")] for name in names]
-        return [np.asarray(rows[key]) for key in keys]
+        return [_column(rows[key]) for key in keys]
     table = rows if isinstance(rows, np.ndarray) else np.array(rows, object)
     if table.ndim != 2 or table.shape[1] != len(names):
         raise InputError(
@@ -98,6 +98,11 @@ def _columns(rows: Any, names: list[str]) -> list[Array]:
             f"not one of shape {table.shape}."
         )
     return list(np.asarray(table).T)
+
+
+def _column(cells: Any) -> Any:
+    """A pandas column stays one, since it finds its distinct values many times faster."""
+    return cells if hasattr(cells, "factorize") else np.asarray(cells)
 
 
 def _numbers(cells: Array, name: str, markers: Markers, precision: str) -> Array:
@@ -114,7 +119,11 @@ def _numbers(cells: Array, name: str, markers: Markers, precision: str) -> Array
     return values
 
 
-def _coded(cells: Array, markers: Markers) -> Coded:
-    places: dict[Any, int] = {}
-    codes = [places.setdefault(cell, len(places)) for cell in cells.tolist()]
-    return Coded([markers.level(cell) for cell in places], np.array(codes, np.intp))
+def _coded(cells: Any, markers: Markers) -> Coded:
+    if hasattr(cells, "factorize"):
+        codes, distinct = cells.factorize(use_na_sentinel=False)
+        return Coded([markers.level(cell) for cell in np.asarray(distinct).tolist()], codes)
+    values = cells.tolist()
+    places = {cell: place for place, cell in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(places.__getitem__, values), np.intp, len(values))
+    return Coded([markers.level(cell) for cell in places], codes)

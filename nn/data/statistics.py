@@ -1,8 +1,8 @@
 """Column statistics that merge to the same bits in any order and grouping."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
-from fractions import Fraction
 from typing import Self
 
 import numpy as np
@@ -14,6 +14,7 @@ from nn.data.columns import Batch, Coded
 MAX_CATEGORIES = 100_000
 MAX_BUCKETS = 1024
 _PENDING_VALUES = 1 << 15
+_ONE = 1 << 1074  # Every double is a whole number of these parts.
 _SIGN = np.uint64(1 << 63)
 
 
@@ -27,10 +28,12 @@ class Histogram:
         self._counts = np.empty(0, np.int64) if counts is None else counts
         self._shift = shift
         self._pending: list[Array] = []
+        self._waiting = 0
 
     def add(self, values: Array) -> None:
         self._pending.append(values.copy())
-        if sum(map(len, self._pending)) >= _PENDING_VALUES or len(self._pending) > 64:
+        self._waiting += len(values)
+        if self._waiting >= _PENDING_VALUES or len(self._pending) > 256:
             self._settle()
 
     def merge(self, other: "Histogram") -> None:
@@ -57,7 +60,7 @@ class Histogram:
 
     def _settle(self) -> None:
         if self._pending:
-            values, self._pending = np.sort(np.concatenate(self._pending)), []
+            values, self._pending, self._waiting = np.sort(np.concatenate(self._pending)), [], 0
             bits = (values.astype(np.float64) + 0.0).view(np.uint64)
             keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)  # Ordered as the values are.
             fresh = Histogram()
@@ -79,36 +82,34 @@ class Histogram:
 
 @dataclass
 class NumberSummary:
-    """Sums are exact fractions of each batch's sums, so their order cannot show."""
+    """Each batch's sums are added as whole numbers, exactly, so their order cannot show."""
 
     count: int = 0
     missing: int = 0
-    total: Fraction = Fraction(0)
-    squares: Fraction = Fraction(0)
+    total: int = 0
+    """Times `_ONE`."""
+    squares: int = 0
+    """Times the square of `_ONE`."""
     low: float = float("inf")
     high: float = float("-inf")
     histogram: Histogram = field(default_factory=Histogram)
 
     def add(self, values: Array, stride: int = 1) -> None:
         """Only every `stride`-th value enters the histogram."""
-        size = len(values)
-        if size and np.isnan(values.min()):
-            values = values[~np.isnan(values)]
-        self.missing += size - len(values)
-        if len(values):
+        low = float(values.min(initial=math.inf))
+        if math.isnan(low):
+            known = values[~np.isnan(values)]
+            self.missing += len(values) - len(known)
+            self.add(known, stride)
+        elif count := len(values):
             centred = values.astype(np.float64)
-            mean = float(centred.sum()) / len(values)
+            mean = float(centred.sum()) / count
             centred -= mean
-            total = Fraction(mean) * len(values)
-            self.count += len(values)
-            self.total += total
-            self.squares += Fraction(float(np.einsum("i,i", centred, centred))) + total * Fraction(
-                mean
-            )
-            self.low, self.high = (
-                min(self.low, float(values.min())),
-                max(self.high, float(values.max())),
-            )
+            scatter, middle = float(np.einsum("i,i", centred, centred)), _in_parts(mean)
+            self.count += count
+            self.total += middle * count
+            self.squares += _in_parts(scatter) * _ONE + middle * middle * count
+            self.low, self.high = min(self.low, low), max(self.high, float(values.max()))
             self.histogram.add(values[::stride])
 
     def merge(self, other: "NumberSummary") -> None:
@@ -121,13 +122,25 @@ class NumberSummary:
 
     @property
     def mean(self) -> float:
-        return min(max(float(self.total / self.count), self.low), self.high) if self.count else 0.0
+        return (
+            min(max(self.total / (self.count * _ONE), self.low), self.high) if self.count else 0.0
+        )
 
     @property
     def std(self) -> float:
         if self.low >= self.high:
             return 0.0
-        return float(self.squares / self.count - (self.total / self.count) ** 2) ** 0.5
+        return ((self.squares * self.count - self.total**2) / (self.count * _ONE) ** 2) ** 0.5
+
+
+def _in_parts(value: float) -> int:
+    numerator, denominator = value.as_integer_ratio()
+    return numerator << (_ONE.bit_length() - denominator.bit_length())
+
+
+def _in_lowest_terms(numerator: int, denominator: int) -> tuple[int, int]:
+    common = math.gcd(numerator, denominator)
+    return numerator // common, denominator // common
 
 
 Summary = NumberSummary | Counter[str]
@@ -198,7 +211,10 @@ class Statistics:
             keys, counts, shift = summary.histogram.parts()
             array = f"histogram{len(arrays)}"
             arrays[array] = np.stack([keys, counts.astype(np.uint64)])
-            sums = [*summary.total.as_integer_ratio(), *summary.squares.as_integer_ratio()]
+            sums = [
+                *_in_lowest_terms(summary.total, _ONE),
+                *_in_lowest_terms(summary.squares, _ONE**2),
+            ]
             columns[name] = [
                 summary.count,
                 summary.missing,
@@ -222,7 +238,7 @@ class Statistics:
                 continue
             count, missing, *sums, low, high, array, shift = stored
             histogram = Histogram(arrays[array][0], arrays[array][1].astype(np.int64), shift)
-            total, squares = Fraction(*sums[:2]), Fraction(*sums[2:])
+            total, squares = sums[0] * _ONE // sums[1], sums[2] * _ONE**2 // sums[3]
             columns[name] = NumberSummary(count, missing, total, squares, low, high, histogram)
         return cls(columns, {k: cls.from_bundle(v, arrays) for k, v in content["by_class"].items()})
 

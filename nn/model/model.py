@@ -18,7 +18,7 @@ from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 
-_ROWS_AT_ONCE = 8192
+_ROWS_AT_ONCE = 1 << 15
 _FIRST_ROW = np.zeros(1, np.int64)
 
 
@@ -89,11 +89,11 @@ class Model:
         return self.score(to_batch(rows, self.features, self.missing, self.precision))
 
     def score(self, batch: Batch) -> Array:
-        table = self.encoder.encode(batch, self.precision)
         outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
         for start in range(0, batch.rows, _ROWS_AT_ONCE):
-            index = np.arange(start, min(batch.rows, start + _ROWS_AT_ONCE))
-            outputs[index] = self.score_encoded(Rows(table, index))
+            part = slice(start, start + _ROWS_AT_ONCE)
+            table = self.encoder.encode(batch.select(part), self.precision)
+            outputs[part] = self.score_encoded(Rows(table, np.arange(len(table))))
         return outputs
 
     def by_target(self, outputs: Array) -> list[tuple[Target, Array]]:
