@@ -1,6 +1,7 @@
 """Races us against our peers on the same rows, network and cores, and prints one table."""
 
 import argparse
+import compileall
 import importlib
 import os
 import platform
@@ -9,7 +10,7 @@ from pathlib import Path
 
 os.environ["POLARS_MAX_THREADS"] = "1"  # For every side. It must precede the import.
 
-from bench.common import row
+from bench.common import ROOT, row
 from bench.race import HEADINGS, require
 
 RACES = ("kernel", "rounds", "million", "letter", "scoring")
@@ -54,6 +55,8 @@ def main() -> None:
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     races = [importlib.import_module(f"bench.races.{name}") for name in options.races or RACES]
     versions = require({peer for race in races for peer in race.PEERS}, options.torch)
+    for package in ("guagua_py", "nn"):  # pip has done so for the peers.
+        compileall.compile_dir(ROOT / package, quiet=1)
     describe_machine()
     print(f"Peers: {versions}. Figures are the median (least-most) of {options.repeats} turns.\n")
     row(*HEADINGS)

@@ -24,5 +24,6 @@ if [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ]; then
     if ! compgen -G "$root/nn/kernels/_fused*.so" >/dev/null; then
         echo "The C kernel could not be built, so NumPy is used. Install a C compiler and delete $venv." >&2
     fi
+    "$venv/bin/python" -m compileall -q "$root/guagua_py" "$root/nn" >&2  # Or every role would.
     echo "$wanted" | tee "$venv/installed" >"$stamp"
 fi

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-import javaproperties
-
 from guagua_py.errors import InputError
 from guagua_py.values import Kind
 
@@ -125,6 +123,8 @@ def read_entries(path: str | None, flags: Sequence[str] = ()) -> list[Entry]:
 
 
 def _read_file(path: str) -> list[Entry]:
+    import javaproperties  # It is slow to import, and the roles read no file.
+
     entries, line = [], 1
     try:
         with Path(path).open(encoding="utf-8-sig") as file:

@@ -17,10 +17,10 @@ from bench.common import ROOT, interleave, scratch, seconds
 from bench.race import Result, check, fastest, peer, threads
 from nn.data.encoding import Encoder, Standard, Target
 from nn.kernels import Rows, make_kernel
+from nn.kernels.fused import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
 from nn.training.exact import ExactSum, Grid
-from nn.training.optimizers import Adam
 from nn.training.shard import UNIT_ROWS
 
 PEERS = ("torch",)
@@ -37,6 +37,7 @@ class Network:
     adam_target: float
 
 
+STEPS_IN_A_ROUND = 16  # As under parameter_averaging.
 NETWORKS = (
     Network((100, 2, 1), "sigmoid", "squared", 1 << 20, 3.5, 10),
     Network((100, 50, 1), "sigmoid", "squared", 1 << 19, 2.5, 4),
@@ -81,12 +82,12 @@ def our_gradient(case: Case) -> np.ndarray:
 
 def our_adam(case: Case) -> np.ndarray:
     """The weights after a step on each small batch of the first `adam_rows` rows, in order."""
-    weights, state, rule = case.weights, {}, Adam()
-    for start in range(0, case.adam_rows, SMALL_BATCH):
-        rows = Rows(case.table, np.arange(start, start + SMALL_BATCH))
-        sums = case.kernel.gradient(case.kernel.prepare(weights), rows)
-        change, state = rule.step(weights, sums[:-2].astype(np.float32), state, RATE, SMALL_BATCH)
-        weights = weights + change
+    parts = np.arange(case.adam_rows).reshape(-1, SMALL_BATCH)
+    batches, rule = [(Rows(case.table, part), 0) for part in parts], AdamRule(RATE, 0.9, 0, 0, 0)
+    weights, state = case.weights, {}
+    for start in range(0, len(batches), STEPS_IN_A_ROUND):
+        in_round = batches[start : start + STEPS_IN_A_ROUND]
+        weights, state, _ = case.kernel.descend(weights, state, rule, in_round)
     return weights
 
 

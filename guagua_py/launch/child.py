@@ -1,5 +1,6 @@
 """A role's process under the local launcher: orders on stdin, JSON lines on stdout."""
 
+import gc
 import importlib
 import json
 import logging
@@ -37,8 +38,10 @@ class _Pipe(logging.Handler):
         self.send(level=record.levelno, text=record.getMessage())
 
 
-def _exit_with_launcher(scratch: str) -> None:
-    os.read(0, 1)
+def _follow_launcher(scratch: str, started: threading.Event) -> None:
+    """An empty line starts the role, and the end of the input ends it."""
+    while sys.stdin.readline():
+        started.set()
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)
 
@@ -54,9 +57,11 @@ def _load_job(orders: Json) -> Job:
     return Job(kind(settings), Storage(settings, patient=True))
 
 
-def _run(orders: Json, name: str, attempt: int, pipe: _Pipe) -> None:
+def _run(orders: Json, name: str, attempt: int, pipe: _Pipe, started: threading.Event) -> None:
     job = _load_job(orders)
     with closing(new_store(job.settings)) as store:
+        gc.freeze()  # Later collections need not walk the modules again.
+        started.wait()
         store.connect(job.outage_patience)
         plan = drive(join_job(job), store, job.outage_patience)
         if plan is None:
@@ -71,13 +76,14 @@ def _run(orders: Json, name: str, attempt: int, pipe: _Pipe) -> None:
 def main() -> None:
     kind, number, attempt = sys.argv[1:]
     pipe, orders = _Pipe(), json.loads(sys.stdin.readline())
-    watcher = threading.Thread(target=_exit_with_launcher, args=(orders["scratch"],))
+    started = threading.Event()
+    watcher = threading.Thread(target=_follow_launcher, args=(orders["scratch"], started))
     watcher.start()
     logging.getLogger("guagua").addHandler(pipe)
     logging.getLogger("guagua").setLevel(logging.INFO)
     try:
         try:
-            _run(orders, f"{kind}-{number}", int(attempt), pipe)
+            _run(orders, f"{kind}-{number}", int(attempt), pipe, started)
             pipe.send(finished=True)
         except Exception as error:
             pipe.send(error=describe(error), traceback=traceback.format_exc())

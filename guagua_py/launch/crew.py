@@ -4,6 +4,7 @@ import logging
 import queue
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -58,6 +59,13 @@ class Crew(Protocol):
         """Ends every role that still runs."""
 
 
+def _next_event(crew: Crew) -> Event:
+    """Once a thread has imported polars, a wait without a timeout is deaf to Ctrl-C."""
+    while True:
+        with suppress(queue.Empty):
+            return crew.events.get(timeout=1)
+
+
 def supervise(crew: Crew, job: Job, on_progress: Callable[[int, Json], None]) -> None:
     """Starts every role, restarts those that die, and returns when a master has finished."""
     settings = job.settings
@@ -67,7 +75,7 @@ def supervise(crew: Crew, job: Job, on_progress: Callable[[int, Json], None]) ->
     for role in attempts:
         crew.start(role, 1)
     while True:
-        match crew.events.get():
+        match _next_event(crew):
             case Progress(iteration, figures):
                 if iteration > furthest:  # A replay is no progress.
                     furthest = iteration

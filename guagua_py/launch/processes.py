@@ -52,9 +52,28 @@ class ProcessCrew:
         }
         self._environment = thread_limits(threads) | _KEEP_FREED_MEMORY | dict(os.environ)
         self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._gates: dict[str, threading.Event] = {}
         self.events = Events()
 
+    def warm_up(self, roles: Sequence[str]) -> None:
+        """Lets the first attempts do their imports while ZooKeeper starts and the job is opened."""
+        for role in roles:
+            self._spawn(role, 1)
+
     def start(self, role: str, attempt: int) -> None:
+        if role not in self._gates:
+            self._spawn(role, attempt)
+        self._gates.pop(role).set()
+
+    def stop(self) -> None:
+        for process in self._processes.values():
+            process.kill()
+        for gate in self._gates.values():
+            gate.set()
+        for process in self._processes.values():
+            process.wait(30)
+
+    def _spawn(self, role: str, attempt: int) -> None:
         # The arguments are for `ps`. Settings travel through the pipe, where others cannot look.
         process = self._processes[role] = subprocess.Popen(
             [sys.executable, "-P", "-m", "guagua_py.launch.child", *role.split("-"), str(attempt)],
@@ -63,19 +82,17 @@ class ProcessCrew:
             env=self._environment,
             start_new_session=True,  # Ctrl-C reaches the submitter alone, which stops the rest.
         )
-        threading.Thread(target=self._follow, args=(role, process), daemon=True).start()
+        gate = self._gates[role] = threading.Event()
+        threading.Thread(target=self._follow, args=(role, process, gate), daemon=True).start()
 
-    def stop(self) -> None:
-        for process in self._processes.values():
-            process.kill()
-        for process in self._processes.values():
-            process.wait(30)
-
-    def _follow(self, role: str, process: subprocess.Popen[bytes]) -> None:
+    def _follow(self, role: str, process: subprocess.Popen[bytes], gate: threading.Event) -> None:
         assert process.stdin and process.stdout
         ending: Event | None = None
         with suppress(BrokenPipeError, json.JSONDecodeError), process.stdin, process.stdout:
             process.stdin.write(json.dumps(self._orders).encode() + b"\n")
+            process.stdin.flush()
+            gate.wait()  # `start` or `stop` opens it.
+            process.stdin.write(b"\n")
             process.stdin.flush()
             for line in process.stdout:
                 match json.loads(line):

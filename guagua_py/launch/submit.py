@@ -23,7 +23,7 @@ from guagua_py.keys import CORES, FRAMEWORK_KEYS, IN_MEMORY
 from guagua_py.launch.crew import Crew, RoleLostError, supervise
 from guagua_py.launch.private_zookeeper import PrivateZooKeeper, find_classpath
 from guagua_py.launch.processes import ProcessCrew, whereabouts
-from guagua_py.launch.roles import session
+from guagua_py.launch.roles import role_names, session
 from guagua_py.launch.scratch import new_scratch
 from guagua_py.launch.teardown import tear_down
 from guagua_py.launch.threads import ThreadCrew
@@ -70,11 +70,17 @@ def run_job(
         plan = job.application.plan()
         signal.siginterrupt(signal.SIGINT, True)  # Importing polars makes waits deaf to Ctrl-C.
         Storage(settings).require_writable(job.output_path)
+        scratch = new_scratch(settings)
+        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
+        processes = None
+        if settings["launcher"] == "local" and not memory:
+            share = CORES // job.worker_count
+            processes = ProcessCrew(whereabouts(kind), job.settings.entries, scratch, share)
+            stack.callback(processes.stop)
+            processes.warm_up(role_names(settings))
         if private:
             private.await_ready(settings)
         store = stack.enter_context(session(settings, memory))
-        scratch = new_scratch(settings)
-        stack.callback(shutil.rmtree, scratch, ignore_errors=True)
 
         seat = Seat(job, SUBMITTER)
         plan = drive(open_job(job, plan, seat), store, job.outage_patience)
@@ -84,7 +90,7 @@ def run_job(
             if wants_stop(listeners, iteration, figures):
                 drive(stop_job(job.app_id), store, job.outage_patience)
 
-        crew = _make_crew(job, plan, scratch, memory)
+        crew = processes or _make_crew(job, plan, scratch, memory)
         resumable = False
         try:
             for listener in listeners:
@@ -103,10 +109,7 @@ def _make_crew(job: Job, plan: Plan, scratch: Path, memory: MemoryServer | None)
         from guagua_py.launch.spark.crew import SparkCrew
 
         return SparkCrew(job, plan, scratch)
-    if memory or job.settings["launcher"] == "threads":
-        return ThreadCrew(job, plan, scratch, memory)
-    application = whereabouts(type(job.application))
-    return ProcessCrew(application, job.settings.entries, scratch, CORES // job.worker_count)
+    return ThreadCrew(job, plan, scratch, memory)
 
 
 def _start_private_zookeeper() -> PrivateZooKeeper | None:

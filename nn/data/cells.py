@@ -10,7 +10,7 @@ import polars as pl
 from guagua_py.errors import InputError
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded, Vocabulary, as_number, listed, spell
-from nn.data.table import Dialect, Field, Table
+from nn.data.table import Dialect, Field, Table, parse_number
 
 log = logging.getLogger("guagua")
 
@@ -69,13 +69,6 @@ def first_flaws(flaws: list[Flaw]) -> Iterator[tuple[int, Flaw]]:
         rows, first = np.unique(np.concatenate([flaw.rows for flaw in flaws]), return_index=True)
         owners = np.searchsorted(np.cumsum([len(flaw.rows) for flaw in flaws]), first, "right")
         yield from ((int(row), flaws[owner]) for row, owner in zip(rows, owners, strict=True))
-
-
-def parse_number(text: str, dialect: Dialect) -> float | None:
-    """One cell by the same rule as a column."""
-    if dialect.decimal == ",":
-        return None if "." in text else as_number(text.replace(",", "."))
-    return as_number(text)
 
 
 def _numbers(cells: pl.Series, field: Field, table: Table) -> tuple[Array, list[Flaw]]:

@@ -16,9 +16,9 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.lines import MAX_LINE_BYTES, count_lines
 from guagua_py.storage.splits import Split
-from nn.data.cells import BadRows, convert, first_flaws, number_type, parse_number
+from nn.data.cells import BadRows, convert, first_flaws, number_type
 from nn.data.columns import Batch, Coded
-from nn.data.table import Table
+from nn.data.table import Table, parse_number
 from nn.data.text_file import Record, TextFile, open_text, open_utf8, require_text, split_records
 
 BLOCK_BYTES = 4 << 20

@@ -11,15 +11,14 @@ from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import list_input
-from nn.data.cells import parse_number
 from nn.data.columns import as_number, listed
-from nn.data.table import Dialect
-from nn.data.text_file import Record, open_text, require_text, split_records
+from nn.data.survey import is_parquet
+from nn.data.table import Dialect, parse_number
+from nn.data.text_file import DELIMITERS, Record, open_text, require_text, split_records
 
 _HEAD_BYTES = 1 << 18
 _HEAD_ROWS = 500
 _MOST_TITLES = 50
-_DELIMITERS = ",;\t|\x01 "
 _DECIMAL_COMMA = re.compile(r"[-+]?\d*,\d+([eE][-+]?\d+)?")
 _THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}")
 MISSING_MARKERS = frozenset(
@@ -39,7 +38,7 @@ def guess_dialect(storage: Storage, settings: Settings) -> dict[str, Guess]:
     path, head = _head(storage, settings["input.dir"], dialect)
     if not head:
         return {}
-    options = [dialect.delimiter] if settings.is_given("input.delimiter") else _DELIMITERS
+    options = [dialect.delimiter] if settings.is_given("input.delimiter") else f"{DELIMITERS} "
     readings = {one: _records(head, replace(dialect, delimiter=one)) for one in options}
     delimiter = max(readings, key=lambda one: _plausibility(readings[one], one))
     records, labels = readings[delimiter], settings["input.label"]
@@ -66,9 +65,8 @@ def guess_dialect(storage: Storage, settings: Settings) -> dict[str, Guess]:
 def _head(storage: Storage, patterns: Sequence[str], dialect: Dialect) -> tuple[str, bytes]:
     """The start of the first file that holds text."""
     for file in list_input(storage, patterns):
-        with storage.open(file.path) as stream:
-            if stream.read(5) == b"PAR1\x15" or file.path.endswith(".parquet"):
-                break
+        if is_parquet(storage, file.path):
+            break
         with open_text(storage, file.path, dialect) as text:
             head = text.reader.read_through(text.reader.position + _HEAD_BYTES)
         require_text(head, file.path)

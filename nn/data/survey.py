@@ -12,10 +12,9 @@ from guagua_py.storage.compression import inflated_lengths
 from guagua_py.storage.lines import MAX_LINE_BYTES
 from guagua_py.storage.listing import InputFile, list_input
 from guagua_py.storage.splits import cut, default_split_size
-from nn.data.cells import parse_number
 from nn.data.columns import spell
 from nn.data.source import Source
-from nn.data.table import MAX_COLUMNS, Dialect
+from nn.data.table import MAX_COLUMNS, Dialect, parse_number
 from nn.data.text_file import DELIMITERS, delimiter_advice, open_text, require_text, split_records
 
 _SAMPLE_BYTES = 1 << 19
@@ -66,8 +65,7 @@ def survey(storage: Storage, settings: Settings, patterns: Sequence[str]) -> Sur
     found = Survey(Dialect.from_settings(settings), list_input(storage, patterns))
     filled = [file.path for file in found.files if file.size]
     if filled:
-        with storage.open(filled[0]) as stream:
-            found.is_parquet = stream.read(5) == b"PAR1\x15" or filled[0].endswith(".parquet")
+        found.is_parquet = is_parquet(storage, filled[0])
     for number, path in enumerate(filled):
         if len(found.rows) >= _SAMPLE_ROWS or (found.rows and number >= _SAMPLE_FILES):
             break
@@ -106,6 +104,11 @@ def _sample_text(storage: Storage, path: str, found: Survey) -> None:
     rows = [record.fields for record in records[:_SAMPLE_ROWS] if record.fields]
     found.rows += rows
     found.is_multiline |= any("\n" in (text := "".join(row)) or "\r" in text for row in rows)
+
+
+def is_parquet(storage: Storage, path: str) -> bool:
+    with storage.open(path) as stream:
+        return stream.read(5) == b"PAR1\x15" or path.endswith(".parquet")
 
 
 def _sample_parquet(storage: Storage, path: str, found: Survey) -> None:

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.wire import Json
+from nn.data.columns import as_number
 
 MAX_COLUMNS = 20_000
 
@@ -36,6 +37,13 @@ class Dialect:
             settings["input.missing"],
             settings["input.extra.columns"] == "ignore",
         )
+
+
+def parse_number(text: str, dialect: Dialect) -> float | None:
+    """One cell by the same rule as a column in `cells`."""
+    if dialect.decimal == ",":
+        return None if "." in text else as_number(text.replace(",", "."))
+    return as_number(text)
 
 
 @dataclass(frozen=True)

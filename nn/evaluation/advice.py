@@ -10,7 +10,7 @@ from typing import Any
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
-from nn.data.cells import BadRows, parse_number
+from nn.data.cells import BadRows
 from nn.data.columns import Batch, Vocabulary, as_number, listed
 from nn.data.encoding import Target
 from nn.data.excerpt import Excerpt
@@ -19,7 +19,7 @@ from nn.data.guessing import MISSING_MARKERS, Guess, guess_dialect
 from nn.data.schema import training_table
 from nn.data.statistics import MAX_CATEGORIES, Statistics
 from nn.data.survey import Survey, survey
-from nn.data.table import Field, Table
+from nn.data.table import Field, Table, parse_number
 from nn.evaluation.profile import Sample, suspicion
 
 CELLS_READ = 2_000_000

@@ -108,12 +108,6 @@ class NNMaster(Master[NNParams]):
         figures: Json = (
             last.figures | {"train_error": train_error, "updater": merged.status} | (verdict or {})
         )
-        if self._strategy.adds_up and not is_java(
-            self._settings
-        ):  # A result may stand for several.
-            figures["updater"] = merged.status | {
-                "accumulatedUpdates": sum(len(r.notes["workers"]) for r in results)
-            }
         if not (
             math.isfinite(train_error + figures["test_error"]) and np.isfinite(merged.weights).all()
         ):
@@ -156,6 +150,7 @@ class NNMaster(Master[NNParams]):
                 get_vector(r, "gradients"),
                 grouped(r.arrays).get("own", {}),
                 r.notes["weight"] / self._setup.bags,
+                len(r.notes["workers"]),
             )
             for r in results
         ]

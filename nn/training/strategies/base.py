@@ -27,6 +27,8 @@ class Contribution:
     arrays: Arrays = field(default_factory=dict)
     weight: float = 0.0
     """Of the rows that the worker computed on. It is filled in on the way to the master."""
+    workers: int = 1
+    """How many workers' vectors are added up in it. More than one only under `adds_up`."""
 
 
 @dataclass(frozen=True)

@@ -32,4 +32,5 @@ class GradientSum(TrainingMaster):
             total.update(contribution.vector)
         rows = sum(contribution.weight for contribution in contributions)
         weights, state = descent.step(last.weights, total.array, rows, last.state, iteration)
-        return Merged(weights, state, status=total.status())
+        heard = {"accumulatedUpdates": sum(one.workers for one in contributions)}
+        return Merged(weights, state, status=total.status() | heard)
