@@ -3,16 +3,14 @@
 
 /* Visits every vector of a block's activations, as one long line where the rows lie end to end. */
 #define EACH_VECTOR(s, rows, at) \
-    for (long joined = (s)->outputs < LANES, line = 0; line < (joined ? 1 : (rows)); line++) \
-        for (long at = line * (s)->out_row, end = at + (joined ? (rows) : 1) * (s)->outputs; \
+    for (long joined = (s)->out_row < (s)->outputs + LANES, line = 0; line < (joined ? 1 : (rows)); line++) \
+        for (long at = line * (s)->out_row, end = at + (joined ? (rows) * (s)->out_row : (s)->outputs); \
              at < end; at += LANES)
 
 INLINE void activate_as(const int activation, const Shape *s, long rows, float *values, float *slopes) {
-    /* Two short loops overlap better than one long one. */
-    if (activation == SIGMOID || activation == TANH || activation == SWISH)
-        EACH_VECTOR(s, rows, at) AT(slopes + at) = exponential((activation == TANH ? -2.0f : -1.0f) * AT(values + at));
     EACH_VECTOR(s, rows, at) {
-        vec z = AT(values + at), a = z, slope = splat(1), gate = 1 / (1 + AT(slopes + at));
+        vec z = AT(values + at), a = z, slope = splat(1);
+        vec gate = 1 / (1 + exponential((activation == TANH ? -2.0f : -1.0f) * z));
         if (activation == SIGMOID) {
             a = gate, slope = a * (1 - a);
         } else if (activation == TANH) {

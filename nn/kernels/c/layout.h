@@ -13,7 +13,7 @@ typedef struct {
 } Network;
 
 #define MAX_DEPTH 64
-#define MAX_BLOCK 192
+#define MAX_BLOCK 256
 
 /* Offsets count floats. The gradient is laid out as the packed weights, up to `by_input`. */
 typedef struct {
@@ -92,21 +92,6 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->scratch_size = scratch;
 }
 
-/* Four by four, and in strips of a cache line. */
-INLINE void transpose(const Shape *s, const float *by_output, float *by_input) {
-    const long inputs = s->inputs, wide = s->wide, in_span = s->in_span, out_span = s->out_span;
-    for (long first = 0; first < wide; first += 16)
-        for (long i = 0; i < inputs; i += 4)
-            for (long o = first; o < first + 16 && o < wide; o += 4) {
-                const float *from = by_output + o * in_span + i;
-                float *to = by_input + i * out_span + o;
-                if (i + 4 <= inputs && o + 4 <= wide) transpose_four(from, in_span, to, out_span);
-                else
-                    for (long r = 0; r < 4 && o + r < wide; r++)
-                        for (long c = 0; c < 4 && i + c < inputs; c++) to[c * out_span + r] = from[r * in_span + c];
-            }
-}
-
 /* `packed` starts as zeros, and its padding stays so. */
 static TARGET void pack(const Network *net, const Layout *layout, const float *flat, float *packed) {
     for (const Shape *s = layout->shapes; s < layout->shapes + net->depth; s++) {
@@ -115,7 +100,7 @@ static TARGET void pack(const Network *net, const Layout *layout, const float *f
             memcpy(packed + s->by_output + o * s->in_span, line, s->inputs * sizeof(float));
             packed[s->biases + o] = line[s->flat_row - 1];
         }
-        transpose(s, packed + s->by_output, packed + s->by_input);
+        transpose(packed + s->by_output, s->in_span, packed + s->by_input, s->out_span, s->wide, s->inputs);
     }
     const Shape *s = &layout->shapes[0];
     for (long o = 0; o < s->outputs; o++) {

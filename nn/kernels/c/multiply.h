@@ -24,11 +24,20 @@ typedef struct {
 #define UNROLLED _Pragma("GCC unroll 12")
 #define MAX_VECTORS (REGISTERS == 32 ? 4 : 3)
 
+#define DENSE_SLICE 128
+
+/* B's lines may lie pages apart. Side by side, they stay in the first cache while A's rows pass. */
+INLINE void copy_panel(const Product *p, long vector, const int vectors, vec *lines) {
+    const float *b = p->b + vector * LANES;
+    for (long k = p->depth, b_row = p->b_row; k > 0; k--, b += b_row)
+        UNROLLED for (int j = 0; j < vectors; j++) *lines++ = AT(b + j * LANES);
+}
+
 /* With constant sizes the compiler keeps the whole tile in registers. */
-INLINE void tile(const Product *p, long row, long vector, const int rows, const int vectors) {
+INLINE void tile(const Product *p, const float *b, long b_row, long row, long vector, const int rows, const int vectors) {
     vec sums[8][MAX_VECTORS];
-    const long column = vector * LANES, a_row = p->a_row, a_step = p->a_step, b_row = p->b_row;
-    const float *a = p->a + row * a_row, *b = p->b + column;
+    const long column = vector * LANES, a_row = p->a_row, a_step = p->a_step;
+    const float *a = p->a + row * a_row;
     UNROLLED for (int i = 0; i < rows; i++)
         UNROLLED for (int j = 0; j < vectors; j++)
             sums[i][j] = p->start ? AT(p->start + (row + i) * p->start_row + column + j * LANES)
@@ -47,13 +56,17 @@ INLINE void tile(const Product *p, long row, long vector, const int rows, const 
 }
 
 INLINE void panel(const Product *p, Ahead *ahead, long vector, const int rows, const int vectors) {
+    vec lines[DENSE_SLICE * MAX_VECTORS] __attribute__((aligned(64)));
+    const float *b = p->b + vector * LANES;
+    long b_row = p->b_row;
+    if (b_row > 112) copy_panel(p, vector, vectors, lines), b = (float *)lines, b_row = vectors * LANES;
     long row = 0;
     for (; row + rows <= p->rows; row += rows) {
         if (p->depth >= 16) fetch_rows(ahead, 1);
-        tile(p, row, vector, rows, vectors);
+        tile(p, b, b_row, row, vector, rows, vectors);
     }
-    for (; row + 2 <= p->rows; row += 2) tile(p, row, vector, 2, vectors);
-    if (row < p->rows) tile(p, row, vector, 1, vectors);
+    for (; row + 2 <= p->rows; row += 2) tile(p, b, b_row, row, vector, 2, vectors);
+    if (row < p->rows) tile(p, b, b_row, row, vector, 1, vectors);
 }
 
 INLINE void multiply_dense(const Product *p, Ahead *ahead) {
@@ -73,7 +86,7 @@ INLINE void multiply_dense(const Product *p, Ahead *ahead) {
 /* The depth goes in slices, so that a panel of B stays in the first cache while A's rows pass. */
 static TARGET void multiply(Ahead *ahead, Product p) {
     const int is_sparse = p.is_sparse && p.vectors >= 8;
-    const long slice = is_sparse ? MARK_BITS : 128;
+    const long slice = is_sparse ? MARK_BITS : DENSE_SLICE;
     long left = p.depth;
     if (!p.rows || !p.vectors) return;
     do {

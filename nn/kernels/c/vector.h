@@ -17,7 +17,12 @@ INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 
 /* A NaN passes through, so that divergence reaches the loss. */
 INLINE vec clamp(vec x, float limit) {
+#if defined(LANE_SIGNS)
+    __asm__("vminps %0, %1, %0; vmaxps %0, %2, %0" : "+&v"(x) : "v"(splat(limit)), "v"(splat(-limit)));
+    return x;
+#else
     return pick(x > limit, splat(limit), pick(x < -limit, splat(-limit), x));
+#endif
 }
 
 INLINE ivec lane_numbers(void) {
@@ -70,6 +75,17 @@ INLINE void transpose_four(const float *from, long from_row, float *to, long to_
     ab = (quad){a[2], b[2], a[3], b[3]}, cd = (quad){c[2], d[2], c[3], d[3]};
     *(quad *)(to + 2 * to_row) = (quad){ab[0], ab[1], cd[0], cd[1]};
     *(quad *)(to + 3 * to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
+}
+
+/* `from` has these rows and columns. It is read in strips that fill a cache line of `to`. */
+static TARGET void transpose(const float *from, long from_row, float *to, long to_row, long rows, long columns) {
+    for (long first = 0; first < rows; first += 16)
+        for (long c = 0; c < columns; c += 4)
+            for (long r = first; r < first + 16 && r < rows; r += 4)
+                if (r + 4 <= rows && c + 4 <= columns) transpose_four(from + r * from_row + c, from_row, to + c * to_row + r, to_row);
+                else
+                    for (long i = r; i < r + 4 && i < rows; i++)
+                        for (long j = c; j < c + 4 && j < columns; j++) to[j * to_row + i] = from[i * from_row + j];
 }
 
 /* e^x = 2^n 2^r with |r| <= 1/2, where six terms of the series reach float precision. They are
