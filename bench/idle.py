@@ -34,7 +34,7 @@ class Adder(Master[Vector]):
 
 class Idle(Regression):
     keys = (*Regression.keys, Key("idle.size", integer(1), 1, "The doubles in each result."))
-    combines = True
+    combines = reads_views = True
 
     def combine(self, first: Vector, second: Vector) -> Vector:
         return Vector(first.values + second.values)

@@ -80,6 +80,8 @@ class Application(ABC, Generic[R]):
     result_type: type[R]
     combines = False
     """Whether `combine` is there."""
+    reads_views = False
+    """Whether the result's `from_bytes` also takes a memoryview, which spares a copy."""
     is_asynchronous = False
     """If so, each iteration after the first takes whichever results have arrived."""
 

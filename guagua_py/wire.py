@@ -24,11 +24,15 @@ Arrays = dict[str, Array]
 MAX_INFLATED_BYTES = 256 << 20
 
 
-def write_doubles(values: Array, counted: bool = True) -> bytes:
-    """Big-endian doubles, after their count, with every NaN in Java's one spelling."""
+def write_doubles(values: Array, counted: bool = True) -> list[bytes | memoryview]:
+    """Big-endian doubles, after their count, with every NaN in Java's one spelling.
+
+    They come in parts, so that a message is copied once, when it is joined.
+    """
     doubles = np.array(values, dtype=">f8")
-    doubles[np.isnan(values)] = np.nan
-    return (struct.pack(">i", doubles.size) if counted else b"") + doubles.tobytes()
+    if np.isnan(values.min(initial=0)):
+        doubles[np.isnan(values)] = np.nan
+    return [struct.pack(">i", doubles.size) if counted else b"", doubles.view(np.uint8).data]
 
 
 class DataInput:
@@ -65,7 +69,7 @@ class Serializer:
     encode: Callable[[bytes], bytes] = bytes
     opener: Callable[[io.BytesIO], Any] | None = None
 
-    def decode(self, data: bytes) -> bytes:
+    def decode(self, data: bytes | memoryview) -> bytes | memoryview:
         if self.opener is None:
             return data
         try:

@@ -47,10 +47,10 @@ class NNParams:
     def to_bytes(self) -> bytes:
         parts = [
             struct.pack(">?", self.halt),
-            write_doubles(np.array([self.train_error, self.test_error]), counted=False),
+            *write_doubles(np.array([self.train_error, self.test_error]), counted=False),
             struct.pack(">q", self.train_size),
-            write_doubles(self.weights),
-            write_doubles(self.gradients),
+            *write_doubles(self.weights),
+            *write_doubles(self.gradients),
         ]
         if self.notes or self.arrays:
             parts += [TRAILER_MAGIC, bytes([TRAILER_VERSION]), pack(self.notes, self.arrays)]

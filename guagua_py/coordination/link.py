@@ -30,7 +30,7 @@ class Message(NamedTuple):
     epoch: bytes
     """Tells one master's iterations from a replay of them by the next."""
     iteration: int
-    payload: bytes
+    payload: bytes | memoryview
     child: int = 0
     """Who sent this reply; 0 for a task from the parent."""
 
@@ -93,7 +93,7 @@ class Link:
         for source, _ in self._poller.poll(round(1000 * seconds)):
             with suppress(zmq.Again):
                 while True:
-                    frames = source.recv_multipart(zmq.NOBLOCK)
+                    frames = _frames(source)
                     if source is self._guard:
                         self._admit(frames)
                     elif source is self._parent:
@@ -104,7 +104,7 @@ class Link:
     def close(self) -> None:
         self._context.destroy(linger=0)
 
-    def _hear(self, frames: list[bytes]) -> Message | None:
+    def _hear(self, frames: list[Any]) -> Message | None:
         route, child = frames[0], int(frames[1])
         if child not in self.children:
             return None
@@ -162,10 +162,16 @@ class Link:
         return made
 
     @staticmethod
-    def _send(target: Any, frames: list[bytes]) -> None:
+    def _send(target: Any, frames: list[Any]) -> None:
         if target:
             with suppress(zmq.Again):  # The peer is gone, and its successor will ask again.
                 target.send_multipart(frames, zmq.NOBLOCK, copy=False)
+
+
+def _frames(source: Any) -> list[Any]:
+    """A large one stays in ZeroMQ's buffer."""
+    frames = source.recv_multipart(zmq.NOBLOCK, copy=False)
+    return [f.bytes if len(f) < zmq.COPY_THRESHOLD else f.buffer.toreadonly() for f in frames]
 
 
 def _is_our_socket(path: str) -> bool:

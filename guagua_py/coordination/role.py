@@ -52,11 +52,13 @@ class Role(ABC):
         self._stopwatch.bytes_sent += len(payload)
         return payload
 
-    def decode(self, sender: str, source: str, payload: bytes) -> Any:
+    def decode(self, sender: str, source: str, payload: bytes | memoryview) -> Any:
         complaint = f"The result {source} is damaged, or guagua.{sender}.io.serializer differs"
         with self._stopwatch.phase("encoding"), parsing(complaint):
             data = SERIALIZERS[self.job.settings[f"{sender}.io.serializer"]].decode(payload)
-            return self.job.application.result_type.from_bytes(data)
+            application = self.job.application
+            given = data if application.reads_views else bytes(data)
+            return application.result_type.from_bytes(given)
 
     def encode_state(self, step: Step[Any]) -> bytes:
         with self._stopwatch.phase("encoding"):

@@ -20,6 +20,7 @@ from nn.training.worker import NNWorker
 class NNApplication(Application[NNParams]):
     keys = KEYS
     result_type = NNParams
+    reads_views = True
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(with_presets(settings))

@@ -26,6 +26,7 @@ from nn.training.stopping import SCORE_BINS, score_histogram
 T = TypeVar("T")
 _BATCH_UNIT_ROWS = 1024
 _STEPS_AT_ONCE = 64
+_DRAWS_AT_ONCE = 8192
 
 
 def count_terms(setup: Setup) -> int:
@@ -58,6 +59,7 @@ class Learner:
         self._kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
         self._threads = settings["nn.threads"] or _share_of_cores(settings)
         self._pool = ThreadPoolExecutor(self._threads)
+        self._drawn: dict[int, tuple[int, Array]] = {}
         self.begin(1, None)
 
     def begin(self, iteration: int, grid: Grid | None) -> None:
@@ -88,11 +90,11 @@ class Learner:
         rule, kernel = self.descent.fused_rule(self.iteration), self._kernel
         if rule and isinstance(kernel, FusedKernel) and self._takes_small_steps():
             for start in range(first, first + steps, _STEPS_AT_ONCE):
-                batches = self._batches(0, start, min(_STEPS_AT_ONCE, first + steps - start))
-                seeded = [(rows, self._seed(0, at)) for at, rows in enumerate(batches, start)]
-                weights, state, (loss, weight) = kernel.descend(weights, state, rule, seeded)
+                some = range(start, min(start + _STEPS_AT_ONCE, first + steps))
+                batches = [(self._batch(0, at), self._seed(0, at)) for at in some]
+                weights, state, (loss, weight) = kernel.descend(weights, state, rule, batches)
                 self.loss, self.weight = self.loss + float(loss), self.weight + float(weight)
-                self.rows += sum(len(rows.index) for rows in batches)
+                self.rows += sum(len(rows.index) for rows, _ in batches)
             return weights, state
         for step in range(first, first + steps):
             before = self.weight
@@ -129,20 +131,22 @@ class Learner:
     def _seed(self, bag: int, step: int) -> int:
         return seed_of(self.settings["nn.seed"], "dropout", bag, step) % 2**32
 
-    def _batches(self, bag: int, first: int, steps: int) -> list[Rows]:
+    def _batch(self, bag: int, step: int) -> Rows:
         """Every worker draws the same rows from the whole table, and takes those that it holds."""
         shard, count = self._shards[0], _draws(self._setup)
-        seed = seed_of(self.settings["nn.seed"], "batches", bag)
-        numbers = shuffled(seed, sum(self._setup.rows["train"]), first * count, steps * count)
-        return [
-            Rows(shard.table, np.sort(shard.training_rows(batch)), shard.first_number)
-            for batch in numbers.reshape(steps, count)
-        ]
+        steps = max(1, _DRAWS_AT_ONCE // count)  # A short draw costs nearly as much as a long one.
+        group, place = divmod(step, steps)
+        if self._drawn.get(bag, (None,))[0] != group:
+            seed = seed_of(self.settings["nn.seed"], "batches", bag)
+            total, size = sum(self._setup.rows["train"]), steps * count
+            self._drawn[bag] = group, shuffled(seed, total, group * size, size).reshape(steps, -1)
+        places = shard.training_rows(self._drawn[bag][1][place])
+        return Rows(shard.table, np.sort(places), shard.first_number)
 
     def _units(self, bag: int, step: int) -> Iterable[Rows]:
         if not self._setup.recipe.batch_size:
             return self._shards[0].units(TRAIN)
-        (batch,) = self._batches(bag, step, 1)
+        batch = self._batch(bag, step)
         return (
             replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])
             for start in range(0, len(batch.index), _BATCH_UNIT_ROWS)
