@@ -3,6 +3,7 @@
 Every side fixes its epochs beforehand, and is scored after the clock has stopped.
 """
 
+import itertools
 import time
 from argparse import Namespace
 from collections.abc import Callable, Iterator
@@ -20,6 +21,7 @@ from nn.training.application import NNApplication
 PEERS = ("scikit-learn", "h2o")
 GOAL, CONF = 0.95, ROOT / "conf/letter-fast.properties"
 TRAIN, TEST = ROOT / "data/letter/train.csv.gz", ROOT / "data/letter/test.csv.gz"
+WAYS = {"with a private ZooKeeper": {}, "with `zk.servers=memory`": {"zk.servers": "memory"}}
 HIDDEN = configure(NNApplication, path=str(CONF))["nn.hidden.nodes"]
 
 
@@ -28,8 +30,8 @@ def accuracy(predict: Callable[[np.ndarray], np.ndarray]) -> float:
     return float(np.mean(predict(table[:, 1:]).argmax(axis=1) + ord("A") == table[:, 0]))
 
 
-def ours(folder: Path) -> tuple[float, float]:
-    arguments = command("train", CONF, settings={"nn.output": folder / "model"})
+def ours(settings: dict[str, str], folder: Path) -> tuple[float, float]:
+    arguments = command("train", CONF, settings=settings | {"nn.output": folder / "model"})
     return seconds(lambda: run(arguments)), accuracy(load_model(str(folder / "model")).predict)
 
 
@@ -63,9 +65,10 @@ def race(options: Namespace) -> Iterator[Result]:
 
     mlp, deep = "scikit-learn's MLP", "H2O Deep Learning"
     thread_count = fastest((1, 2), lambda count: turn(mlp, partial(sklearn, count)))
-    sides = {"ours": ours, mlp: partial(sklearn, thread_count), deep: h2o}
+    sides = {way: partial(ours, settings) for way, settings in WAYS.items()}
+    sides |= {mlp: partial(sklearn, thread_count), deep: h2o}
     times = interleave({name: partial(turn, name, sides[name]) for name in sides}, options.repeats)
-    for name, target in ((mlp, 2), (deep, 20)):
-        notes = f"least accuracy {worst['ours']:.3f}, and the peer's {worst[name]:.3f}"
-        work = f"From the command to {GOAL} on letter"
-        yield Result(work, name, times["ours"], times[name], "s", target, notes)
+    for way, (name, target) in itertools.product(WAYS, ((mlp, 2), (deep, 20))):
+        notes = f"least accuracy {worst[way]:.3f}, and the peer's {worst[name]:.3f}"
+        work = f"From the command to {GOAL} on letter, {way}"
+        yield Result(work, name, times[way], times[name], "s", target, notes)

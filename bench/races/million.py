@@ -38,7 +38,9 @@ def ours(folder: Path, workers: int, updates: int = UPDATES) -> list[str]:
     job |= {"worker.number": workers, "nn.threads": 1, "iteration.count": updates + 1}
     job |= {"nn.hidden.nodes": HIDDEN, "nn.activation": "sigmoid", "encode.numbers": "zscore"}
     job |= {"nn.algorithm": "adam", "nn.learning.rate": RATE, "nn.batch.size": 0}
-    return command("train", os.devnull, settings=job | {"validation.rate": 0})
+    return command(
+        "train", os.devnull, settings=job | {"validation.rate": 0, "transport": "direct"}
+    )
 
 
 def worker_megabytes(arguments: list[str]) -> float:

@@ -15,13 +15,13 @@ CASES = (
     ("zookeeper", 205, 1000, 0.9),
     ("zookeeper", 5101, 1000, 0.9),
     ("direct", 5101, 3000, 1),
-    ("direct", 535_818, 300, 0.3),
+    ("direct", 535_818, 200, 0.3),
 )
 
 
-def ours(servers: str, transport: str, size: int, rounds: int, skipped: int) -> float:
+def ours(servers: str, settings: dict[str, str], size: int, rounds: int, skipped: int) -> float:
     with scratch() as folder:
-        job = {"zk.servers": servers, "transport": transport, "worker.number": 2}
+        job = settings | {"zk.servers": servers, "worker.number": 2}
         job |= {"idle.size": size, "iteration.count": rounds, "regression.output": folder / "sum"}
         run_job(Idle, configure(Idle, job), [clock := Clock()])
         check((folder / "sum").read_text() == "2", "our sum of two ones is not 2")
@@ -43,12 +43,19 @@ def race(options: Namespace) -> Iterator[Result]:
                 way, name, notes = "through the znodes", "A bare kazoo loop", ""
                 command = peer("kazoo_rounds", servers, *shape)
             else:
-                way, name = "over the direct connection", "An all-reduce on gloo"
+                way, name = "over the direct connection's Unix socket", "An all-reduce on gloo"
                 notes = "it moves float32 between two ranks; we move float64 by way of a master"
                 command = peer("torch_rounds", *shape, python=options.torch)
+            settings = {"transport": transport}
             sides = {
-                "ours": partial(ours, servers, transport, *shape),
+                "ours": partial(ours, servers, settings, *shape),
                 "theirs": partial(theirs, command),
             }
-            times = interleave(sides, options.repeats).values()
-            yield Result(f"A round {way}, {size:,} weights", name, *times, "ms", target, notes)
+            if transport == "direct":  # What roles on different machines use.
+                sides["tcp"] = partial(
+                    ours, servers, settings | {"direct.host": "127.0.0.1"}, *shape
+                )
+            mine, peers, *encrypted = interleave(sides, options.repeats).values()
+            yield Result(f"A round {way}, {size:,} weights", name, mine, peers, "ms", target, notes)
+            for times in encrypted:
+                yield Result("The same over encrypted TCP", name, times, peers, "ms", None)

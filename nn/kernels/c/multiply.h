@@ -42,11 +42,11 @@ INLINE void tile(const Product *p, const float *b, long b_row, long row, long ve
         UNROLLED for (int j = 0; j < vectors; j++)
             sums[i][j] = p->start ? AT(p->start + (row + i) * p->start_row + column + j * LANES)
                                   : splat(0);
-    for (long k = p->depth; k > 0; k--, a += a_step, b += b_row) {
+    _Pragma("GCC unroll 2") for (long k = p->depth; k > 0; k--, a += a_step, b += b_row) {
         vec line[MAX_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) line[j] = AT(b + j * LANES);
         UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += a[i * a_row] * line[j];
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = add_product(sums[i][j], splat(a[i * a_row]), line[j]);
     }
     /* In row order: where C's rows are narrower than a vector, each mends the one before. */
     float *c = p->c + row * p->c_row + column;

@@ -14,10 +14,10 @@ INLINE void dot_rows(const Shape *s, const float *const x[4], const float *packe
     }
     for (long i = 0; i < last; i += LANES) {
         vec lines[2];
-        for (int j = 0; j < count; j++) lines[j] = held(AT(weights + j * in_span + i));
+        for (int j = 0; j < count; j++) lines[j] = AT(weights + j * in_span + i);
         for (int r = 0; r < 4; r++) {
-            vec input = held(AT(x[r] + i));
-            for (int j = 0; j < count; j++) dots[j][r] += input * lines[j];
+            vec input = AT(x[r] + i);
+            for (int j = 0; j < count; j++) dots[j][r] = add_product(dots[j][r], input, lines[j]);
         }
     }
     for (int j = 0; j < count; j++) {
@@ -28,8 +28,8 @@ INLINE void dot_rows(const Shape *s, const float *const x[4], const float *packe
 
 INLINE void add_column(const float *const x[4], long i, vec deltas[2][4], const int count, vec sums[2]) {
     for (int r = 0; r < 4; r++) {
-        vec input = held(AT(x[r] + i));
-        for (int j = 0; j < count; j++) sums[j] += input * deltas[j][r];
+        vec input = AT(x[r] + i);
+        for (int j = 0; j < count; j++) sums[j] = add_product(sums[j], input, deltas[j][r]);
     }
 }
 

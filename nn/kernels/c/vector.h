@@ -1,4 +1,5 @@
-/* Vectors of LANES floats, in the compiler's own notation, and the functions we need of them. */
+/* Vectors of LANES floats, in the compiler's own notation, and the functions we need of them.
+ * AVX2 and AVX-512 define LANE_SIGNS, and then name an instruction where GCC would miss it. */
 #include <stddef.h>
 #include <stdint.h>
 
@@ -43,12 +44,14 @@ INLINE uint64_t lane_bits(ivec mask) {
 #endif
 }
 
-/* Keeps a loaded vector in a register. GCC would load it again for each use. */
-INLINE vec held(vec x) {
+/* sum + a b. Left to itself, GCC moves the sums between registers and loads operands twice. */
+INLINE vec add_product(vec sum, vec a, vec b) {
 #if defined(LANE_SIGNS)
-    __asm__("" : "+v"(x));
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return sum + a * b;
 #endif
-    return x;
 }
 
 INLINE quad fold(vec x) {
