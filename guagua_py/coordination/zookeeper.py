@@ -195,7 +195,9 @@ class ZooKeeperStore:
         """Sends the query unless its answer is known. The result waits for the answer."""
         if watch and (known := self._standing.get(query)):
             # An earlier query's reply may yet bring news, and answers must not go back in time.
-            return lambda: known[0] if query in self._standing else self._ask(query, watch)()
+            return lambda: (
+                known[0] if self._standing.get(query) is known else self._ask(query, watch)()
+            )
         place: list[Any] = []
         if watch:
             self._standing[query] = place

@@ -89,11 +89,12 @@ class ProcessCrew:
         assert process.stdin and process.stdout
         ending: Event | None = None
         with suppress(BrokenPipeError, json.JSONDecodeError), process.stdin, process.stdout:
-            process.stdin.write(json.dumps(self._orders).encode() + b"\n")
-            process.stdin.flush()
-            gate.wait()  # `start` or `stop` opens it.
-            process.stdin.write(b"\n")
-            process.stdin.flush()
+            with suppress(BrokenPipeError):  # It may have left its reason before it went.
+                process.stdin.write(json.dumps(self._orders).encode() + b"\n")
+                process.stdin.flush()
+                gate.wait()  # `start` or `stop` opens it.
+                process.stdin.write(b"\n")
+                process.stdin.flush()
             for line in process.stdout:
                 match json.loads(line):
                     case {"iteration": iteration, "figures": figures}:

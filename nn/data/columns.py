@@ -21,6 +21,14 @@ class Coded(NamedTuple):
     levels: list[str]
     codes: Array
 
+    def select(self, rows: Any) -> "Coded":
+        """It keeps no more levels than rows, since each level costs whoever reads it."""
+        codes = self.codes[rows]
+        if len(self.levels) <= len(codes):
+            return Coded(self.levels, codes)
+        used, codes = np.unique(codes, return_inverse=True)
+        return Coded([self.levels[code] for code in used.tolist()], codes)
+
     def translate(self, values: Iterable[Any], dtype: Any) -> Array:
         """Each row's entry in `values`, which has one for each level."""
         return np.fromiter(values, dtype, len(self.levels))[self.codes]
@@ -37,9 +45,7 @@ class Batch:
     def select(self, rows: Any) -> "Batch":
         """The rows that a mask, an index or a slice picks."""
         columns = {
-            name: Coded(column.levels, column.codes[rows])
-            if isinstance(column, Coded)
-            else column[rows]
+            name: column.select(rows) if isinstance(column, Coded) else column[rows]
             for name, column in self.columns.items()
         }
         chosen = (range if isinstance(rows, slice) else np.arange)(self.rows)[rows]

@@ -2,11 +2,13 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from guagua_py.errors import InputError
+from nn.data.columns import spell
 from nn.formats import model_file
 from nn.model import model as model_module
 from tests.formats.models import CATEGORIES, EDGES, LEVELS, MODELS, NUMBERS, hard_rows
@@ -89,3 +91,17 @@ def test_loading_and_scoring_import_neither_kazoo_nor_the_table_reader(tmp_path)
     heavy = {"kazoo", "polars", "pyarrow", "pandas", "hdfs", "zmq", "rich", "onnx", "sklearn"}
     reader = {f"nn.data.{name}" for name in ("cells", "delimited", "parquet", "source", "survey")}
     assert "nn.model.model" in loaded and not loaded & (heavy | reader | {"nn.training"})
+
+
+@pytest.mark.parametrize("kind", [object, "category", "string"])
+@given(rows=st.lists(ROWS, min_size=1, max_size=9))
+def test_a_pandas_frame_in_pieces_scores_as_its_rows_do(kind, rows):
+    model = MODELS["binary"]
+    frame = pd.DataFrame(rows, dtype=object)
+    for name in CATEGORIES:
+        texts = [cell if cell is None or cell != cell else spell(cell) for cell in frame[name]]
+        frame[name] = pd.Series(texts, dtype=kind)
+    expected = model.predict(frame.to_dict("records"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(model_module, "_ROWS_AT_ONCE", 2)
+        np.testing.assert_allclose(model.predict(frame), expected, atol=1e-6)

@@ -1,13 +1,18 @@
 """The framework with an application that is no neural network."""
 
+import contextlib
 import subprocess
 import sys
 
+import numpy as np
+import psutil
 import pytest
 
 from examples.linear_regression import Fitter, Regression, Vector
-from guagua_py import GuaguaError, Listener, configure, run_job
+from guagua_py import GuaguaError, Listener, Master, Step, configure, run_job
+from guagua_py.launch.java import free_port
 from tests.support.jobs import ROOT
+from tests.support.processes import wait_until
 
 
 def run(kind, tmp_path, values=(), listeners=()):
@@ -32,14 +37,22 @@ def test_the_example_runs_as_a_script_on_processes(zk, znodes, tmp_path):
     assert znodes.get_children("/_guagua") == []
 
 
-@pytest.mark.parametrize("transport", ["zookeeper", "direct"])
+@pytest.mark.parametrize(
+    "transport",
+    [
+        {"transport": "zookeeper"},
+        {"transport": "direct"},
+        {"transport": "direct", "direct.host": "127.0.0.1"},
+        {"transport": "direct", "scratch.dir": "too long for a socket" * 6},
+    ],
+    ids=["znodes", "Unix socket", "TCP", "long path"],
+)
 @pytest.mark.parametrize("serializer", ["plain", "gzip", "bzip2"])
-def test_the_master_halts_when_it_has_converged(tmp_path, serializer, transport):
-    values = {
-        "master.io.serializer": serializer,
-        "worker.io.serializer": serializer,
-        "transport": transport,
-    }
+def test_the_master_halts_when_it_has_converged(
+    tmp_path, serializer, transport, monkeypatch, tmp_path_factory
+):
+    monkeypatch.chdir(tmp_path_factory.mktemp("work"))
+    values = transport | {"master.io.serializer": serializer, "worker.io.serializer": serializer}
     assert run(Regression, tmp_path, values) == "2.000000 -3.000000 0.500000"
     assert [file.name for file in tmp_path.iterdir()] == ["out"]
 
@@ -83,3 +96,68 @@ def test_a_workers_error_ends_the_job_and_leaves_nothing(zk, znodes, tmp_path):
     with pytest.raises((ZeroDivisionError, GuaguaError), match="the first real error"):
         run(Failing, tmp_path, {"zk.servers": zk, "launcher": "threads"})
     assert znodes.get_children("/_guagua") == list(tmp_path.iterdir()) == []
+
+
+def test_a_role_that_fails_before_its_start_says_why(zk, tmp_path):
+    class Unimportable(Regression):
+        pass
+
+    class Dawdler(Listener):
+        def on_start(self, app_id, servers):
+            wait_until(lambda: not live_roles(), "the roles' end")
+
+    with pytest.raises(GuaguaError, match="no attribute 'Unimportable'"):
+        run(Unimportable, tmp_path, {"zk.servers": zk}, [Dawdler()])
+
+
+def test_an_unreachable_zookeeper_leaves_no_waiting_process(tmp_path):
+    with pytest.raises(GuaguaError, match="unreachable"):
+        run(
+            Regression,
+            tmp_path,
+            {"zk.servers": f"127.0.0.1:{free_port()}", "zk.connect.timeout": 300},
+        )
+    assert live_roles() == []
+
+
+def live_roles():
+    found = []
+    for child in psutil.Process().children():
+        with contextlib.suppress(psutil.Error):
+            if "guagua_py.launch.child" in child.cmdline():
+                found.append(child)
+    return found
+
+
+class Strict(Vector):
+    @classmethod
+    def from_bytes(cls, data):
+        assert type(data) is bytes
+        return super().from_bytes(data)
+
+
+class Large(Regression):
+    """Its results are large enough to stay in ZeroMQ's buffers."""
+
+    result_type = Strict
+
+    def worker(self, plan, number, scratch):
+        class Sender(Fitter):
+            def compute(self, iteration, last, constants):
+                return Strict(np.full(20_000, 1.0))
+
+        return Sender(number)
+
+    def master(self, plan):
+        class Adder(Master):
+            def compute(self, iteration, results, last):
+                return Step(Strict(sum(result.values for result in results)))
+
+            def output(self, last):
+                return b"%d" % last.result.values.sum()
+
+        return Adder()
+
+
+def test_a_result_is_read_from_bytes_unless_it_takes_views(tmp_path):
+    assert run(Large, tmp_path, {"transport": "direct", "iteration.count": 3}) == "60000"

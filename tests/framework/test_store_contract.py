@@ -1,6 +1,7 @@
 """One contract, on the in-memory store and on a real ZooKeeper."""
 
 import threading
+from unittest import mock
 
 import pytest
 
@@ -103,3 +104,26 @@ def test_many_reads_come_back_in_order(connect):
     store = connect()
     store.commit([Create(f"/{n}", b"%d" % n) for n in range(350)])
     assert store.read([Get(f"/{n}") for n in range(350)]) == [Node(b"%d" % n) for n in range(350)]
+
+
+def test_a_watched_answer_is_never_older_than_what_the_session_has_seen(connect):
+    reader, writer = connect(), connect()
+    writer.commit([Create("/folder")])
+    listing = Children("/folder")
+    for count in range(1, 101):
+        assert len(reader.read([listing, listing], watch=True)[1]) == count - 1
+        (reader if count % 2 else writer).commit([Create(f"/folder/{count}")])
+        node, names = reader.read([Get(f"/folder/{count}"), listing], watch=True)
+        assert node and len(names) == count
+
+
+def test_a_watched_answer_is_asked_for_once(zk):
+    store = new_store(configure(Application, {"zk.servers": zk}))
+    store.connect(30)
+    store.commit([Create("/a", b"1")])
+    with mock.patch.object(store._client, "get_async", wraps=store._client.get_async) as ask:
+        assert [store.read([Get("/a")], watch=True) for _ in range(3)] == [[Node(b"1")]] * 3
+        assert ask.call_count == 1
+        store.commit([Delete("/a"), Create("/a", b"2")])
+        assert store.read([Get("/a")], watch=True) == [Node(b"2")]
+    store.close()

@@ -31,6 +31,7 @@ def test_a_new_master_replays_what_was_not_committed_through_a_tree(settings, jo
     settings |= {"worker.number": 4, "iteration.count": 1500}
     expected = train(tmp_path / "reference", job[0] | {"worker.number": 4, "iteration.count": 1500})
     direct = {"transport": "direct", "direct.fanout": 2, "direct.commit.interval": 100}
+    direct["direct.host"] = "127.0.0.1"  # Over TCP, as between machines.
     with Running(tmp_path, "train", settings | direct) as run:
         for name in ("master 1", "worker 1", "worker 4"):  # the root, an inner node and a leaf
             run.advance(2)
