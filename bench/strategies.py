@@ -16,7 +16,7 @@ from nn.training.worker import NNWorker
 
 STRATEGIES = ("gradient_sum", "parameter_averaging", "async", "gradient_sharing")
 LETTER = {"statistics.enable": True, "iteration.count": ""}  # Each strategy chooses its own count.
-TARGET_LOSS, SLOWDOWN = 0.14, 5  # At this validation loss, test accuracy is a little over 0.95.
+TARGET_LOSS, SLOWDOWN = 0.13, 5  # At this validation loss, test accuracy is a little over 0.95.
 REPEATS = 3
 
 
@@ -77,6 +77,8 @@ def measure(
     if target and not clock.reached:
         raise SystemExit(f"{values['nn.strategy']} ended before its loss was {target}.")
     accuracy = evaluate(model, str(ROOT / "data/letter/test.csv.gz"), configure(kind))["accuracy"]
+    if accuracy < 0.95:
+        raise SystemExit(f"{values['nn.strategy']} reached an accuracy of only {accuracy:.4f}.")
     rounds, sent, seconds = clock.reached or (
         max(clock.times),
         sum(model.record["timing"]["bytes"].values()),

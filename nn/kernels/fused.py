@@ -147,7 +147,8 @@ class FusedKernel:
         rows = Rows(first.table, np.concatenate([b.index for b, _ in batches]), first.first_number)
         sizes = np.array([len(batch.index) for batch, _ in batches], np.int64)
         seeds = np.array([seed for _, seed in batches], np.uint32)
-        reached, start = self._narrowed(weights), self._narrowed(weights)
+        start = self._narrowed(weights)
+        reached = start.copy()
         mean, squares = (
             self._narrowed(state[name]) if state else np.zeros_like(start)
             for name in ("mean", "squares")
@@ -155,14 +156,15 @@ class FusedKernel:
         arrays = self._program.penalised, mean, squares
         adam = _Adam(*rule, float(state.get("count", 0)), *map(_pointer, arrays))
         self._descend(
-            *(self._network, _aligned(self._packed_size), *self._inputs(rows)),
+            *(self._network, self._buffer("packed", self._packed_size), *self._inputs(rows)),
             *(_pointer(sizes), _pointer(seeds), c_int64(len(sizes)), byref(adam)),
             *(_pointer(reached), _pointer(totals)),
         )
         if adam.count:
             state = {"mean": mean, "squares": squares, "count": np.array(adam.count)}
         with np.errstate(invalid="ignore"):
-            return weights + (reached - start), state, totals
+            reached -= start
+            return weights + reached, state, totals
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
@@ -188,10 +190,14 @@ class FusedKernel:
             and (index.size == 0 or index.view(np.uint64).max() < len(table))
         ):
             raise ValueError("the rows do not have the kernel's layout")
-        if not hasattr(self._per_thread, "scratch"):
-            self._per_thread.scratch = _aligned(self._scratch_size)
         described = _Rows(table.ctypes.data, index.ctypes.data, len(index), rows.first_number)
-        return byref(described), self._per_thread.scratch
+        return byref(described), self._buffer("scratch", self._scratch_size)
+
+    def _buffer(self, name: str, floats: int) -> Any:
+        """This thread's own, kept from call to call."""
+        if not hasattr(self._per_thread, name):
+            setattr(self._per_thread, name, _aligned(floats))
+        return getattr(self._per_thread, name)
 
 
 def _pointer(array: Array) -> c_void_p:
