@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import safetensors.numpy
@@ -20,6 +20,7 @@ from guagua_py.errors import FormatError
 Json = dict[str, Any]
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Payload = TypeVar("Payload", bound=bytes | memoryview)
 
 MAX_INFLATED_BYTES = 256 << 20
 
@@ -69,7 +70,7 @@ class Serializer:
     encode: Callable[[bytes], bytes] = bytes
     opener: Callable[[io.BytesIO], Any] | None = None
 
-    def decode(self, data: bytes | memoryview) -> bytes | memoryview:
+    def decode(self, data: Payload) -> Payload | bytes:
         if self.opener is None:
             return data
         try:

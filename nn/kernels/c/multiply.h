@@ -23,8 +23,8 @@ typedef struct {
 
 #define UNROLLED _Pragma("GCC unroll 12")
 #define MAX_VECTORS (REGISTERS == 32 ? 4 : 3)
-
 #define DENSE_SLICE 128
+#define NEAR_LINES 112 /* Floats. A panel whose lines lie no further apart needs no copy. */
 
 /* B's lines may lie pages apart. Side by side, they stay in the first cache while A's rows pass. */
 INLINE void copy_panel(const Product *p, long vector, const int vectors, vec *lines) {
@@ -34,7 +34,8 @@ INLINE void copy_panel(const Product *p, long vector, const int vectors, vec *li
 }
 
 /* With constant sizes the compiler keeps the whole tile in registers. */
-INLINE void tile(const Product *p, const float *b, long b_row, long row, long vector, const int rows, const int vectors) {
+INLINE void tile(const Product *p, const float *b, long b_row, long row, long vector,
+                 const int rows, const int vectors) {
     vec sums[8][MAX_VECTORS];
     const long column = vector * LANES, a_row = p->a_row, a_step = p->a_step;
     const float *a = p->a + row * a_row;
@@ -46,7 +47,8 @@ INLINE void tile(const Product *p, const float *b, long b_row, long row, long ve
         vec line[MAX_VECTORS];
         UNROLLED for (int j = 0; j < vectors; j++) line[j] = AT(b + j * LANES);
         UNROLLED for (int i = 0; i < rows; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = add_product(sums[i][j], splat(a[i * a_row]), line[j]);
+            UNROLLED for (int j = 0; j < vectors; j++)
+                sums[i][j] = add_product(sums[i][j], splat(a[i * a_row]), line[j]);
     }
     /* In row order: where C's rows are narrower than a vector, each mends the one before. */
     float *c = p->c + row * p->c_row + column;
@@ -59,7 +61,7 @@ INLINE void panel(const Product *p, Ahead *ahead, long vector, const int rows, c
     vec lines[DENSE_SLICE * MAX_VECTORS] __attribute__((aligned(64)));
     const float *b = p->b + vector * LANES;
     long b_row = p->b_row;
-    if (b_row > 112) copy_panel(p, vector, vectors, lines), b = (float *)lines, b_row = vectors * LANES;
+    if (b_row > NEAR_LINES) copy_panel(p, vector, vectors, lines), b = (float *)lines, b_row = vectors * LANES;
     long row = 0;
     for (; row + rows <= p->rows; row += rows) {
         if (p->depth >= 16) fetch_rows(ahead, 1);

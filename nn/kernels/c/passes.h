@@ -130,7 +130,8 @@ static TARGET void backward(Block *b) {
         float *inputs = inputs_of(b, l), *deltas = b->scratch + s->slopes;
         float *weights = gradient + s->by_output, *biases = gradient + s->biases;
         const int is_sparse = b->net->layers[l].activation == RELU && s->outputs >= LANES;
-        multiply(&b->ahead, (Product){deltas, 1, s->out_row, inputs, s->in_row, weights, s->in_span, weights, s->in_span,
+        multiply(&b->ahead, (Product){deltas, 1, s->out_row, inputs, s->in_row,
+                                      weights, s->in_span, weights, s->in_span,
                                       s->wide, vectors_in(s->inputs), b->count, is_sparse});
         memset(deltas + b->count * s->out_row, 0, (-b->count & 3) * s->out_row * sizeof(float));
         visit_narrow(b, l, gradient, deltas, 1);

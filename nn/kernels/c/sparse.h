@@ -4,7 +4,7 @@
 #define MARKED_ROWS 256
 #define WIDEST_SPARSE (LANES == 16 ? 8 : 12)
 
-/* Bit k of a row's marks says that its k-th float is not zero. */
+/* Bit k of a row's marks says that its k-th float is not zero. A's rows lie along memory. */
 INLINE void sparse_panel(const Product *p, Ahead *ahead, const uint64_t *marks, long vector, const int vectors) {
     vec lines[MARK_BITS * 12] __attribute__((aligned(64)));
     copy_panel(p, vector, vectors, lines);
@@ -22,7 +22,8 @@ INLINE void sparse_panel(const Product *p, Ahead *ahead, const uint64_t *marks, 
             __asm__("" : "+r"(line)); /* Or GCC computes each vector's address afresh. */
             UNROLLED for (int j = 0; j < vectors; j++) sums[j] += a[k] * line[j];
         }
-        if (start) UNROLLED for (int j = 0; j < vectors; j++) sums[j] += AT(start + row * start_row + column + j * LANES);
+        if (start)
+            UNROLLED for (int j = 0; j < vectors; j++) sums[j] += AT(start + row * start_row + column + j * LANES);
         UNROLLED for (int j = 0; j < vectors; j++) AT(c + j * LANES) = sums[j];
     }
 }
@@ -48,7 +49,8 @@ static TARGET void multiply_sparse(const Product *whole, Ahead *ahead) {
         for (long panels = (p.vectors + WIDEST_SPARSE - 1) / WIDEST_SPARSE; panels > 0; panels--) {
             const long width = (p.vectors - vector) / panels;
 #define WIDTH(n) case n: if (n <= WIDEST_SPARSE) sparse_panel(&p, ahead, marks, vector, n); break
-            switch (width) { WIDTH(4); WIDTH(5); WIDTH(6); WIDTH(7); WIDTH(8); WIDTH(9); WIDTH(10); WIDTH(11); WIDTH(12); }
+            switch (width) { WIDTH(4); WIDTH(5); WIDTH(6); WIDTH(7); WIDTH(8);
+                             WIDTH(9); WIDTH(10); WIDTH(11); WIDTH(12); }
             vector += width;
         }
     }

@@ -85,7 +85,8 @@ static TARGET void transpose(const float *from, long from_row, float *to, long t
     for (long first = 0; first < rows; first += 16)
         for (long c = 0; c < columns; c += 4)
             for (long r = first; r < first + 16 && r < rows; r += 4)
-                if (r + 4 <= rows && c + 4 <= columns) transpose_four(from + r * from_row + c, from_row, to + c * to_row + r, to_row);
+                if (r + 4 <= rows && c + 4 <= columns)
+                    transpose_four(from + r * from_row + c, from_row, to + c * to_row + r, to_row);
                 else
                     for (long i = r; i < r + 4 && i < rows; i++)
                         for (long j = c; j < c + 4 && j < columns; j++) to[j * to_row + i] = from[i * from_row + j];
