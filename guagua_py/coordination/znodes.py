@@ -81,11 +81,11 @@ def read_payloads(slots: Sequence[Slot]) -> Procedure[list[bytes | None]]:
     nodes = yield Read([Get(slot.node) for slot in slots])
     payloads = []
     for slot, node in zip(slots, nodes, strict=True):
-        payloads.append((yield from payload_of(slot, node)))
+        payloads.append((yield from _payload_of(slot, node)))
     return payloads
 
 
-def payload_of(slot: Slot, node: Node | None) -> Procedure[bytes | None]:
+def _payload_of(slot: Slot, node: Node | None) -> Procedure[bytes | None]:
     if node is None or node.data is not None:
         return node.data if node else None
     (names,) = yield Read([Children(slot.chunks)])
