@@ -21,7 +21,7 @@ from nn.kernels.fused import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
 from nn.training.exact import ExactSum, Grid
-from nn.training.shard import UNIT_ROWS
+from nn.training.shard import unit_rows
 
 PEERS = ("torch",)
 BATCHES, SMALL_BATCH, RATE = (512, 1024, 2048, 4096, 8192, 32768), 256, 0.001
@@ -74,8 +74,9 @@ def our_gradient(case: Case) -> np.ndarray:
     """Over all the rows, as a worker does it, the exact sum included."""
     total = ExactSum(case.weights.size + 2, Grid.around(1e6, 1000))
     prepared = case.kernel.prepare(case.weights)
-    for start in range(0, len(case.table), UNIT_ROWS):
-        rows = Rows(case.table, np.arange(start, start + UNIT_ROWS))
+    size = unit_rows(case.weights.size)
+    for start in range(0, len(case.table), size):
+        rows = Rows(case.table, np.arange(start, start + size))
         total.add(case.kernel.gradient(prepared, rows))
     return total.total[:-2]
 

@@ -48,7 +48,10 @@ class _Network(Structure):
 
 
 class _Rows(Structure):
-    _fields_ = (("table", c_void_p), ("index", c_void_p), ("count", c_int64), ("first", c_int64))
+    _fields_ = (
+        *((name, c_void_p) for name in ("table", "index")),
+        *((name, c_int64) for name in ("count", "first_number", "length")),
+    )
 
 
 class AdamRule(NamedTuple):
@@ -190,7 +193,9 @@ class FusedKernel:
             and (index.size == 0 or index.view(np.uint64).max() < len(table))
         ):
             raise ValueError("the rows do not have the kernel's layout")
-        described = _Rows(table.ctypes.data, index.ctypes.data, len(index), rows.first_number)
+        described = _Rows(
+            table.ctypes.data, index.ctypes.data, len(index), rows.first_number, len(table)
+        )
         return byref(described), self._buffer("scratch", self._scratch_size)
 
     def _buffer(self, name: str, floats: int) -> Any:

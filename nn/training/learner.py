@@ -20,7 +20,7 @@ from nn.training.descent import Descent
 from nn.training.exact import ExactSum, Grid
 from nn.training.presets import precision
 from nn.training.setup import Setup
-from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard
+from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, unit_rows
 from nn.training.stopping import SCORE_BINS, score_histogram
 
 T = TypeVar("T")
@@ -120,7 +120,7 @@ class Learner:
                 )
             return np.concatenate([sums, histogram])
 
-        units = (rows for shard in self._shards for rows in shard.units(VALIDATE))
+        units = (rows for shard in self._shards for rows in shard.units(VALIDATE, UNIT_ROWS))
         return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
 
     def _takes_small_steps(self) -> bool:
@@ -145,7 +145,7 @@ class Learner:
 
     def _units(self, bag: int, step: int) -> Iterable[Rows]:
         if not self._setup.recipe.batch_size:
-            return self._shards[0].units(TRAIN)
+            return self._shards[0].units(TRAIN, unit_rows(self._setup.program.weight_count))
         batch = self._batch(bag, step)
         return (
             replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])

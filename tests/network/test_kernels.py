@@ -3,6 +3,7 @@
 import ctypes
 import re
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -126,10 +127,21 @@ def test_c_agrees_with_the_reference(
         np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5 * size)
 
 
-@pytest.mark.parametrize("sizes", [(9, 210, 70, 3), (300, 140, 260, 66), (66, 64, 130, 1)])
-def test_products_that_skip_zeros_agree_with_the_reference(make_fused, sizes):
+@pytest.mark.parametrize(
+    ("sizes", "activation", "dropout"),
+    [
+        ((9, 210, 70, 3), "relu", 0.1),  # products that skip zeros
+        ((300, 140, 260, 66), "relu", 0.1),
+        ((66, 64, 130, 1), "relu", 0.1),
+        ((1100, 530, 7, 2), "tanh", 0),  # slices of the depth, and parts of the width
+        ((100, 2, 1), "sigmoid", 0),  # rows across the lanes
+        ((37, 1, 2, 2, 2), "tanh", 0),
+        ((5, 50, 4, 3), "swish", 0),
+    ],
+)
+def test_each_kind_of_product_agrees_with_the_reference(make_fused, sizes, activation, dropout):
     encoder = plain_encoder(sizes[0], sizes[-1])
-    program = compile_graph(nn.Graph.layered(sizes[1:-1], "relu", 0.1), encoder)
+    program = compile_graph(nn.Graph.layered(sizes[1:-1], activation, dropout), encoder)
     weights = draw_weights(program, 0)
     rows = Rows(random_rows(encoder, 301, np.random.default_rng(0)), np.arange(301))
     actual, expected = (
@@ -199,6 +211,44 @@ def test_a_nan_reaches_the_loss(make_fused, activation):
     weights, kernel = np.append(np.ones(program.weight_count - 1), np.nan), make_fused(program)
     rows = Rows(random_rows(encoder, 4, np.random.default_rng(0)), np.arange(4))
     assert np.isnan(kernel.gradient(kernel.prepare(weights), rows)[-2])
+
+
+READ_UP_TO_A_GUARD_PAGE = """
+import ctypes, mmap, sys
+import numpy as np
+import nn
+from nn.kernels import Rows, make_kernel
+from nn.model.compiler import compile_graph
+from tests.support.networks import plain_encoder
+
+memory = np.frombuffer(mmap.mmap(-1, 2 * mmap.PAGESIZE), np.float32)
+page, guard = np.split(memory, 2)
+assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), mmap.PAGESIZE, 0) == 0
+for inputs in (1, 3, 9, 65):
+    for hidden in (1, 2, 9, 70):
+        program = compile_graph(nn.Graph.layered([hidden], "relu"), plain_encoder(inputs))
+        kernel = make_kernel(program, "float32", sys.argv[1])
+        table = page[-7 * program.row_width :].reshape(7, -1)
+        table[:] = 1
+        prepared = kernel.prepare(np.ones(program.weight_count))
+        assert kernel.gradient(prepared, Rows(table, np.arange(7)))[-1] == 7
+"""
+
+
+@pytest.mark.parametrize("instructions", fused.usable_instruction_sets())
+def test_whole_vectors_never_pass_the_end_of_the_table(instructions):
+    command = [sys.executable, "-c", READ_UP_TO_A_GUARD_PAGE, instructions]
+    assert subprocess.run(command, cwd=ROOT, timeout=60, check=False).returncode == 0
+
+
+@pytest.mark.parametrize("hidden", [2, 50])
+def test_a_row_is_not_touched_by_its_neighbours(make_fused, hidden):
+    program = compile_graph(nn.Graph.layered([hidden]), encoder := plain_encoder(9))
+    kernel, table = make_fused(program), random_rows(encoder, 40, np.random.default_rng(0))
+    prepared, rows = kernel.prepare(draw_weights(program, 0)), Rows(table, np.arange(1, 40, 2))
+    clean = kernel.gradient(prepared, rows)
+    table[::2] = np.nan
+    assert np.array_equal(kernel.gradient(prepared, rows), clean)
 
 
 @pytest.mark.parametrize("index", [[4], [-1]])

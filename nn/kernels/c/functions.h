@@ -1,18 +1,19 @@
 /* Activations, dropout and losses over one block of rows. functions.py is their reference. */
 #include <math.h>
 
-/* Visits every vector of a block's activations, as one long line where the rows lie end to end. */
+/* Visits every vector of a block's activations, as one long line where the lines lie end to end. */
 #define EACH_VECTOR(s, rows, at) \
-    for (long joined = (s)->out_row < (s)->outputs + LANES, line = 0; line < (joined ? 1 : (rows)); line++) \
-        for (long at = line * (s)->out_row, end = at + (joined ? (rows) * (s)->out_row : (s)->outputs); \
-             at < end; at += LANES)
+    for (long turned = is_turned(s), lines = turned ? (s)->outputs : (rows), length = turned ? (rows) : (s)->outputs, \
+              step = (s)->row_step * (s)->unit_step, joined = step < length + LANES, line = 0; \
+         line < (joined ? 1 : lines); line++) \
+        for (long at = line * step, end = at + (joined ? lines * step : length); at < end; at += LANES)
 
 INLINE void activate_as(const int activation, const Shape *s, long rows, float *values, float *slopes) {
     EACH_VECTOR(s, rows, at) {
         vec z = AT(values + at), a = z, slope = splat(1);
-        vec gate = 1 / (1 + exponential((activation == TANH ? -2.0f : -1.0f) * z));
+        vec gate = sigmoid((activation == TANH ? 2.0f : 1.0f) * z);
         if (activation == SIGMOID) {
-            a = gate, slope = a * (1 - a);
+            a = gate, slope = a - a * a;
         } else if (activation == TANH) {
             a = 2 * gate - 1, slope = 1 - a * a;
         } else if (activation == RELU || activation == LEAKY_RELU) {
@@ -47,27 +48,27 @@ static TARGET void drop_out(float rate, uint32_t seed, const int64_t *index, int
             hash = (hash ^ (hash >> 13)) * 0xC2B2AE35u;
             ivec dropped = (ivec)(hash >> 16) < threshold;
             vec scale = pick(dropped, splat(0), splat(1 / (1 - rate)));
-            scale = pick(units < (int32_t)s->outputs, scale, splat(1));
-            long at = row * s->out_row + unit;
+            long at = row * s->row_step + unit;
             AT(values + at) *= scale, AT(slopes + at) *= scale;
         }
 }
 
 static TARGET float softmax_loss(const Shape *s, long rows, float *z, float *deltas,
                                  const float *targets, const float *weights) {
+    const long step = s->unit_step, end = s->outputs * step;
     float loss = 0;
     for (long row = 0; row < rows; row++) {
-        float *line = z + row * s->out_row, top = line[0];
-        for (long o = 1; o < s->outputs; o++) top = line[o] > top ? line[o] : top;
-        for (long o = 0; o < s->outputs; o++) line[o] -= top;
+        float *line = z + row * s->row_step, top = line[0];
+        for (long at = step; at < end; at += step) top = line[at] > top ? line[at] : top;
+        for (long at = 0; at < end; at += step) line[at] -= top;
     }
     EACH_VECTOR(s, rows, at) AT(deltas + at) = exponential(AT(z + at));
     for (long row = 0; row < rows; row++) {
-        long first = row * s->out_row;
+        long first = row * s->row_step;
         float sum = 0, fit = 0, weight = weights[first];
-        for (long at = first; at < first + s->outputs; at++) sum += deltas[at], fit += targets[at] * z[at];
+        for (long at = first; at < first + end; at += step) sum += deltas[at], fit += targets[at] * z[at];
         loss += weight * (logf(sum) - fit);
-        for (long at = first; at < first + s->outputs; at++)
+        for (long at = first; at < first + end; at += step)
             deltas[at] = weight * (targets[at] - deltas[at] * (1 / sum));
     }
     return loss;
@@ -95,6 +96,5 @@ static TARGET float apply_loss(int loss, int activation, const Shape *s, long ro
         if (loss != LOGISTIC) pull *= AT(deltas + at);
         AT(deltas + at) = AT(weights + at) * pull;
     }
-    quad parts = fold(sum);
-    return (parts[0] + parts[1] + parts[2] + parts[3]) / s->outputs;
+    return total(sum) / s->outputs;
 }

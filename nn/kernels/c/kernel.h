@@ -1,7 +1,8 @@
 /* What fused.py calls. Compiled once for each instruction set, with LANES, REGISTERS, TARGET and
  * EXPORTED defined. */
 #include "vector.h"
-#include "multiply.h"
+#include "ahead.h"
+#include "product.h"
 #include "layout.h"
 #include "narrow.h"
 #include "functions.h"
@@ -76,7 +77,8 @@ TARGET void EXPORTED(forward)(const Network *net, const float *packed, const Row
         gather(&block, rows, first);
         forward(&block, 0, 0);
         for (long row = 0; row < block.count; row++)
-            for (long o = 0; o < s->outputs; o++) *sums++ = scratch[s->activations + row * s->out_row + o];
+            for (long o = 0; o < s->outputs; o++)
+                *sums++ = scratch[s->activations + row * s->row_step + o * s->unit_step];
     }
     RESTORE_TINY_VALUES;
 }

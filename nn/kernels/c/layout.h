@@ -18,12 +18,13 @@ typedef struct {
 /* Offsets count floats. The gradient is laid out as the packed weights, up to `by_input`. */
 typedef struct {
     long inputs, outputs;
-    long in_row, out_row;  /* the strides of the activations */
-    long in_span, out_span; /* the strides of the weights: whole vectors */
+    long row_step, unit_step; /* the strides of the activations: see `is_turned` */
+    long in_span, out_span; /* whole vectors */
     long wide;             /* outputs across the lanes; a few left over take dot products */
     long by_output;        /* [outputs][in_span] */
     long biases;           /* [out_span] */
-    long by_input;         /* [inputs][out_span] */
+    long by_input;         /* panels of [inputs][PANEL], or [inputs][out_span] if `skips_zeros` */
+    int skips_zeros;       /* of the inputs, in the forward pass */
     long flat, flat_row;   /* the matrix in Encog's order */
     long activations, slopes; /* in the scratch space; the slopes turn into deltas */
 } Shape;
@@ -33,16 +34,17 @@ typedef struct {
     long block;            /* rows at a time */
     long table;            /* [size + 1][out_span] for each lookup: what a position adds */
     long gradient_size, packed_size, flat_size;
-    long inputs, targets, row_weights, gradient, flat_gradient, scratch_size; /* in the scratch space */
+    long room, last_rows, targets, row_weights, gradient, flat_gradient, scratch_size; /* in the scratch space */
 } Layout;
-
-INLINE long vectors_in(long count) { return (count + LANES - 1) / LANES; }
 
 /* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
 INLINE long span_of(long count) {
     long span = vectors_in(count) * LANES;
     return span % 128 == 0 && span ? span + 16 : span;
 }
+
+/* A network's last layers, if they are narrow, keep their rows across the lanes: a line for each unit. */
+INLINE int is_turned(const Shape *s) { return s->row_step == 1; }
 
 INLINE long claim(long *used, long count) {
     long start = *used;
@@ -53,17 +55,18 @@ INLINE long claim(long *used, long count) {
 static TARGET void lay_out(const Network *net, Layout *layout) {
     long expanded = 0, packed = 0, flat = 0, scratch = 0;
     for (int i = 0; i < net->lookup_count; i++) expanded += net->lookups[i].size;
+    int may_turn = 1;
     for (int l = net->depth - 1; l >= 0; l--) {
         Shape *s = &layout->shapes[l];
         s->inputs = l ? net->layers[l - 1].size : net->values;
         s->outputs = net->layers[l].size;
         s->in_span = span_of(s->inputs);
         s->out_span = span_of(s->outputs);
-        /* Rows narrower than a vector lie end to end, so that their functions fill the lanes. */
-        s->in_row = l && s->inputs < LANES ? s->inputs : s->in_span;
-        s->out_row = s->outputs < LANES ? s->outputs : s->out_span;
         long spare = s->outputs % LANES;
-        s->wide = s->outputs - (2 * spare <= LANES && s->inputs > LANES ? spare : 0);
+        s->wide = s->outputs - (2 * spare <= LANES && s->inputs ? spare : 0);
+        may_turn &= !s->wide && !net->layers[l].dropout && (l || !net->lookup_count);
+        s->row_step = may_turn ? 1 : s->out_span;
+        s->skips_zeros = l && net->layers[l - 1].activation == RELU && is_worth_skipping(s->inputs, s->wide);
         s->by_output = claim(&packed, s->outputs * s->in_span);
         s->biases = claim(&packed, s->out_span);
         s->flat = flat;
@@ -73,20 +76,23 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->table = claim(&packed, (expanded + net->lookup_count) * layout->shapes[0].out_span);
     layout->gradient_size = packed;
     for (Shape *s = layout->shapes; s < layout->shapes + net->depth; s++)
-        s->by_input = claim(&packed, s->inputs * s->out_span);
+        s->by_input = claim(&packed, s->inputs * (s->out_span + PANEL * LANES));
     layout->packed_size = packed;
     layout->flat_size = flat;
-    /* A small network's block stays near the first cache; a large one's pays for its weights. */
-    long block = layout->block = flat < 8192 ? 96 : MAX_BLOCK;
-    layout->inputs = claim(&scratch, block * layout->shapes[0].in_row);
+    /* A narrow network waits for memory, and short blocks spread its requests most evenly. A small
+     * one's block stays near the first cache, and a large one's pays for its weights. */
+    long block = layout->block = may_turn ? 16 : flat < 8192 ? 96 : MAX_BLOCK;
+    layout->last_rows = claim(&scratch, net->row_width + 2 * LANES);
     for (int l = 0; l < net->depth; l++) {
         Shape *s = &layout->shapes[l];
-        s->activations = claim(&scratch, block * s->out_row + LANES);
-        s->slopes = claim(&scratch, block * s->out_row + LANES);
+        s->unit_step = is_turned(s) ? block : 1;
+        s->activations = claim(&scratch, block * s->out_span);
+        s->slopes = claim(&scratch, block * s->out_span);
     }
-    long last_row = layout->shapes[net->depth - 1].out_row;
-    layout->targets = claim(&scratch, block * last_row + LANES);
-    layout->row_weights = claim(&scratch, block * last_row + LANES);
+    long last_row = layout->shapes[net->depth - 1].out_span;
+    layout->targets = claim(&scratch, block * last_row);
+    layout->row_weights = claim(&scratch, block * last_row);
+    layout->room = claim(&scratch, ROOM * LANES);
     layout->gradient = claim(&scratch, layout->gradient_size);
     layout->flat_gradient = claim(&scratch, flat);
     layout->scratch_size = scratch;
@@ -100,7 +106,10 @@ static TARGET void pack(const Network *net, const Layout *layout, const float *f
             memcpy(packed + s->by_output + o * s->in_span, line, s->inputs * sizeof(float));
             packed[s->biases + o] = line[s->flat_row - 1];
         }
-        transpose(packed + s->by_output, s->in_span, packed + s->by_input, s->out_span, s->wide, s->inputs);
+        const long across = s->skips_zeros ? s->out_span : PANEL * LANES;
+        for (long o = 0; o < s->wide; o += across)
+            transpose(packed + s->by_output + o * s->in_span, s->in_span, packed + s->by_input + o * s->inputs, across,
+                      s->wide - o < across ? s->wide - o : across, s->inputs);
     }
     const Shape *s = &layout->shapes[0];
     for (long o = 0; o < s->outputs; o++) {

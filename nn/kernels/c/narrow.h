@@ -1,53 +1,83 @@
-/* Outputs too few to fill a vector. Here the inputs lie across the lanes, and four rows at a time
- * are read wherever they are. The last vector overlaps the one before, so none passes a row's end. */
+/* Outputs too few to fill a vector: the inputs lie across the lanes instead, or else the rows. */
 
-/* The sums of outputs `o` and, if `count` is 2, the next. */
-INLINE void dot_rows(const Shape *s, const float *const x[4], const float *packed, long o, const int count,
-                     float *sums) {
-    const long in_span = s->in_span, out_row = s->out_row, last = s->inputs - LANES;
-    const float *weights = packed + s->by_output + o * in_span;
-    const ivec is_new = lane_numbers() >= (int32_t)(-s->inputs & (LANES - 1));
-    vec dots[2][4];
-    for (int j = 0; j < count; j++) {
-        vec line = pick(is_new, AT(weights + j * in_span + last), splat(0));
-        for (int r = 0; r < 4; r++) dots[j][r] = AT(x[r] + last) * line;
-    }
-    for (long i = 0; i < last; i += LANES) {
-        vec lines[2];
-        for (int j = 0; j < count; j++) lines[j] = AT(weights + j * in_span + i);
+/* The sums of output `o` and, if `count` is 2, the next, as dot products of four rows at a time. */
+INLINE void dot_rows(const Shape *s, Ahead *ahead, const Lines *inputs, long rows, const float *packed, long o,
+                     const int count, float *sums) {
+    const long in_span = s->in_span, last = (s->inputs - 1) / LANES * LANES;
+    const long row_step = s->row_step, unit_step = s->unit_step, is_paced = inputs->list && !s->wide;
+    const float *weights = packed + s->by_output + o * in_span, *biases = packed + s->biases + o;
+    const ivec is_input = lane_numbers() < (int32_t)(s->inputs - last);
+    for (long row = 0; row < rows; row += 4) {
+        const float *x[4];
+        vec dots[2][4];
+        if (is_paced) fetch_pieces(ahead, 2);
         for (int r = 0; r < 4; r++) {
-            vec input = AT(x[r] + i);
-            for (int j = 0; j < count; j++) dots[j][r] = add_product(dots[j][r], input, lines[j]);
+            x[r] = line_of(inputs, row + r);
+            vec input = (vec)(is_input & (ivec)AT(x[r] + last));
+            for (int j = 0; j < count; j++) dots[j][r] = input * AT(weights + j * in_span + last);
+        }
+        for (long i = 0; i < last; i += LANES) {
+            vec lines[2];
+            for (int j = 0; j < count; j++) lines[j] = AT(weights + j * in_span + i);
+            for (int r = 0; r < 4; r++) {
+                vec input = held(AT(x[r] + i));
+                for (int j = 0; j < count; j++) dots[j][r] = add_product(dots[j][r], input, lines[j]);
+            }
+        }
+        for (int j = 0; j < count; j++) {
+            quad four = totals(dots[j]) + biases[j];
+            if (row_step == 1) *(quad *)(sums + row + (o + j) * unit_step) = four;
+            else for (int r = 0; r < 4; r++) sums[(row + r) * row_step + o + j] = four[r];
         }
     }
-    for (int j = 0; j < count; j++) {
-        quad four = totals(dots[j]) + packed[s->biases + o + j];
-        for (int r = 0; r < 4; r++) sums[r * out_row + o + j] = four[r];
+}
+
+APART void narrow_sums(const Shape *s, Ahead *ahead, Lines inputs, long rows, const float *packed, float *sums) {
+    long o = s->wide;
+    for (; o + 2 <= s->outputs; o += 2) dot_rows(s, ahead, &inputs, rows, packed, o, 2, sums);
+    if (o < s->outputs) dot_rows(s, ahead, &inputs, rows, packed, o, 1, sums);
+}
+
+/* The backward pass through a layer of one output, the usual last one, in a single sweep: its
+ * gradient, and the deltas of the layer below in place of that one's slopes. */
+APART void back_from_one(const Shape *s, long rows, const float *weights, const float *deltas,
+                         const float *inputs, float *slopes, float *gradient) {
+    for (long i = 0, in_span = s->in_span; i < s->inputs; i += LANES) {
+        vec weight = AT(weights + i), sums[4] = {{0}};
+        for (long row = 0, at = i; row < rows; row += 4)
+            for (int r = 0; r < 4; r++, at += in_span) {
+                vec delta = splat(deltas[row + r]);
+                sums[r] += delta * AT(inputs + at);
+                AT(slopes + at) *= delta * weight;
+            }
+        AT(gradient + i) += (sums[0] + sums[1]) + (sums[2] + sums[3]);
     }
 }
 
-INLINE void add_column(const float *const x[4], long i, vec deltas[2][4], const int count, vec sums[2]) {
-    for (int r = 0; r < 4; r++) {
-        vec input = AT(x[r] + i);
-        for (int j = 0; j < count; j++) sums[j] = add_product(sums[j], input, deltas[j][r]);
-    }
+/* Both passes between two turned layers, where a weight applies to a whole vector of rows. */
+INLINE void forward_turned(const Shape *s, long rows, const float *packed, const float *inputs, float *sums) {
+    for (long o = 0, step = s->unit_step; o < s->outputs; o++)
+        for (long row = 0; row < rows; row += LANES) {
+            vec sum = splat(packed[s->biases + o]);
+            for (long i = 0; i < s->inputs; i++)
+                sum += packed[s->by_output + o * s->in_span + i] * AT(inputs + i * step + row);
+            AT(sums + o * step + row) = sum;
+        }
 }
 
-/* The gradient of the same outputs. */
-INLINE void add_rows(const Shape *s, const float *const x[4], float *gradient, long o, const int count,
-                     const float *all_deltas) {
-    const long in_span = s->in_span, last = s->inputs - LANES;
-    float *weights = gradient + s->by_output + o * in_span;
-    vec deltas[2][4], ends[2], sums[2];
-    for (int j = 0; j < count; j++) {
-        for (int r = 0; r < 4; r++) deltas[j][r] = splat(all_deltas[r * s->out_row + o + j]);
-        ends[j] = AT(weights + j * in_span + last);
+INLINE void back_turned(const Shape *s, long rows, const float *weights, const float *deltas,
+                        const float *inputs, float *slopes, float *gradient) {
+    for (long i = 0, step = s->unit_step; i < s->inputs; i++) {
+        for (long o = 0; o < s->outputs; o++) {
+            vec sum = splat(0);
+            for (long row = 0; row < rows; row += LANES)
+                sum += AT(deltas + o * step + row) * AT(inputs + i * step + row);
+            gradient[o * s->in_span + i] += total(sum);
+        }
+        for (long row = 0; row < rows; row += LANES) {
+            vec error = splat(0);
+            for (long o = 0; o < s->outputs; o++) error += weights[o * s->in_span + i] * AT(deltas + o * step + row);
+            AT(slopes + i * step + row) *= error;
+        }
     }
-    for (long i = 0; i < last; i += LANES) {
-        for (int j = 0; j < count; j++) sums[j] = AT(weights + j * in_span + i);
-        add_column(x, i, deltas, count, sums);
-        for (int j = 0; j < count; j++) AT(weights + j * in_span + i) = sums[j];
-    }
-    add_column(x, last, deltas, count, ends);
-    for (int j = 0; j < count; j++) AT(weights + j * in_span + last) = ends[j];
 }

@@ -1,7 +1,8 @@
 /* Forward pass, loss and backward pass, fused over a block of rows that stays in the cache. */
 
-/* The rows `table[index[i]]`, for i below `count`. A row's number is `first_number + index[i]`. */
-typedef struct { const float *table; const int64_t *index; int64_t count, first_number; } Rows;
+/* The rows `table[index[i]]`, for i below `count`, of a table with `length` rows. A row's number is
+ * `first_number + index[i]`. */
+typedef struct { const float *table; const int64_t *index; int64_t count, first_number, length; } Rows;
 
 typedef struct {
     const Network *net;
@@ -15,25 +16,23 @@ typedef struct {
     int64_t first_number;
 } Block;
 
+/* Rows are read where they are, in whole vectors. So the table's last ones are read from a copy. */
 static TARGET void gather(Block *b, const Rows *rows, long first) {
-    const long width = b->net->row_width, values = b->net->values, left = rows->count - first;
+    const long width = b->net->row_width, left = rows->count - first;
     const long count = b->count = left < b->layout->block ? left : b->layout->block;
-    const long known = left < 2 * count ? left : 2 * count, in_row = b->layout->shapes[0].in_row;
+    const long known = left < 2 * count ? left : 2 * count, safe = rows->length - (LANES + width - 1) / width;
     const int64_t *index = b->index = rows->index + first;
     const float *table = rows->table;
-    for (long row = 0; row < known; row++) b->rows[row] = table + index[row] * width;
-    b->ahead = (Ahead){b->rows + count, b->rows + known, width};
-    b->first_number = rows->first_number;
-    float *copy = b->scratch + b->layout->inputs;
-    for (long row = 0; row < count && b->layout->shapes[0].wide; row++, copy += in_row) {
-        const float *source = b->rows[row];
-        if (values < LANES) {
-            memcpy(copy, source, values * sizeof(float));
-            continue;
+    uint64_t below = ~0ull; /* Its sign says whether all are safe. */
+    for (long row = 0; row < known; row++) b->rows[row] = table + index[row] * width, below &= index[row] - safe;
+    for (long row = 0; row < count && !(below >> 63); row++)
+        if (index[row] >= safe) {
+            float *copy = b->scratch + b->layout->last_rows + (index[row] - safe) * width;
+            b->rows[row] = memcpy(copy, b->rows[row], width * sizeof(float));
         }
-        _Pragma("GCC unroll 4") for (long i = 0; i + LANES < values; i += LANES) AT(copy + i) = AT(source + i);
-        AT(copy + values - LANES) = AT(source + values - LANES);
-    }
+    for (long row = count; row % 4; row++) b->rows[row] = b->rows[0]; /* for `dot_rows` */
+    b->ahead = (Ahead){b->rows + count, b->rows + known, width, 0};
+    b->first_number = rows->first_number;
 }
 
 /* One-hot and binned inputs never become columns: each picks two neighbouring table entries. */
@@ -46,7 +45,7 @@ INLINE void visit_lookups(const Block *b, float *table, float *sums, const int i
             position = position > 0 ? position < size ? position : size : 0;
             long entry = (long)position;
             float share = position - entry, *low = table + entry * s->out_span;
-            float *high = low + s->out_span, *line = sums + row * s->out_row;
+            float *high = low + s->out_span, *line = sums + row * s->row_step;
             for (long o = 0; o < s->outputs; o += LANES)
                 if (is_backward) AT(low + o) += (1 - share) * AT(line + o);
                 else AT(line + o) += (1 - share) * AT(low + o);
@@ -58,29 +57,14 @@ INLINE void visit_lookups(const Block *b, float *table, float *sums, const int i
     }
 }
 
-INLINE float *inputs_of(const Block *b, int l) {
-    return b->scratch + (l ? b->layout->shapes[l - 1].activations : b->layout->inputs);
+INLINE Lines inputs_of(const Block *b, int l) {
+    const Shape *s = &b->layout->shapes[l];
+    return l ? (Lines){b->scratch + s[-1].activations, s->in_span, NULL} : (Lines){.list = b->rows};
 }
 
-/* The outputs past the wide ones. The last row stands in for any that the last four lack. */
-INLINE void visit_narrow(Block *b, int l, float *weights, float *lines, const int is_backward) {
-    const Shape s = b->layout->shapes[l];
-    const int is_in_place = l == 0 && !s.wide;
-    const float *inputs = inputs_of(b, l);
-    for (long row = 0, count = b->count; row < count && s.wide < s.outputs; row += 4, lines += 4 * s.out_row) {
-        const float *x[4];
-        for (int r = 0; r < 4; r++) {
-            long at = row + r < count ? row + r : count - 1;
-            x[r] = is_in_place ? b->rows[at] : inputs + at * s.in_row;
-        }
-        if (is_in_place) fetch_rows(&b->ahead, 2);
-        long o = s.wide;
-        for (; o + 2 <= s.outputs; o += 2)
-            if (is_backward) add_rows(&s, x, weights, o, 2, lines);
-            else dot_rows(&s, x, weights, o, 2, lines);
-        if (o < s.outputs && is_backward) add_rows(&s, x, weights, o, 1, lines);
-        else if (o < s.outputs) dot_rows(&s, x, weights, o, 1, lines);
-    }
+INLINE void multiply_in(Block *b, Product *p) {
+    p->ahead = &b->ahead, p->room = b->scratch + b->layout->room;
+    if (p->rows && p->vectors) multiply(p);
 }
 
 /* Leaves the output layer's sums, before its activation. */
@@ -89,11 +73,16 @@ static TARGET void forward(Block *b, int is_training, uint32_t seed) {
         const Shape *s = &b->layout->shapes[l];
         const Layer *layer = &b->net->layers[l];
         float *values = b->scratch + s->activations, *slopes = b->scratch + s->slopes;
-        multiply(&b->ahead, (Product){inputs_of(b, l), s->in_row, 1, b->packed + s->by_input, s->out_span,
-                                      b->packed + s->biases, 0, values, s->out_row,
-                                      b->count, vectors_in(s->wide), s->inputs, l && layer[-1].activation == RELU});
-        visit_narrow(b, l, (float *)b->packed, values, 0);
+        if (s->wide)
+            multiply_in(b, &(Product){
+                .a = inputs_of(b, l), .a_step = 1, .is_sparse = s->skips_zeros,
+                .b = {b->packed + s->by_input, s->out_span, NULL}, .b_panel = s->inputs * PANEL * LANES,
+                .start = b->packed + s->biases, .c = values, .c_row = s->out_span,
+                .rows = b->count, .vectors = vectors_in(s->wide), .depth = s->inputs});
+        if (l && is_turned(s - 1)) forward_turned(s, b->count, b->packed, b->scratch + s[-1].activations, values);
+        else narrow_sums(s, &b->ahead, inputs_of(b, l), b->count, b->packed, values);
         if (l == 0) visit_lookups(b, (float *)b->packed + b->layout->table, values, 0);
+        fetch_pieces(&b->ahead, 1);
         if (l == b->net->depth - 1) break;
         activate(layer->activation, s, b->count, values, slopes);
         if (is_training && layer->dropout > 0)
@@ -107,48 +96,72 @@ static TARGET void score(Block *b, double totals[2]) {
     const Network *net = b->net;
     const Shape *s = &b->layout->shapes[net->depth - 1];
     float *targets = b->scratch + b->layout->targets, *weights = b->scratch + b->layout->row_weights;
-    const long outputs = s->outputs, out_row = s->out_row, column = net->target_column;
+    float *deltas = b->scratch + s->slopes;
+    const long count = b->count, row_step = s->row_step, column = net->target_column;
     const long last = net->row_width - 1, is_class = net->target_is_class;
     double weight_sum = 0;
-    for (long o = 0; o < outputs; o++)
-        for (long row = 0, count = b->count; row < count; row++) {
+    for (long o = 0; o < s->outputs; o++) {
+        for (long row = 0, at = o * s->unit_step; row < count; row++, at += row_step) {
             const float given = b->rows[row][column + (is_class ? 0 : o)], weight = b->rows[row][last];
-            targets[row * out_row + o] = is_class ? given == o : isnan(given) ? 0 : given;
-            weights[row * out_row + o] = isnan(given) ? 0 : weight;
+            targets[at] = is_class ? given == o : isnan(given) ? 0 : given;
+            weights[at] = isnan(given) ? 0 : weight;
             if (o == 0) weight_sum += weight;
         }
-    AT(weights + b->count * s->out_row) = splat(0);
-    totals[0] += apply_loss(net->loss, net->layers[net->depth - 1].activation, s, b->count,
-                            b->scratch + s->activations, b->scratch + s->slopes, targets, weights);
+        for (long row = count; row % LANES; row++) weights[row * row_step + o * s->unit_step] = 0;
+    }
+    totals[0] += apply_loss(net->loss, net->layers[net->depth - 1].activation, s, count,
+                            b->scratch + s->activations, deltas, targets, weights);
     totals[1] += weight_sum;
+}
+
+/* Also clears the deltas past the block's last row, which the narrow loops read. */
+INLINE void add_biases(const Shape *s, long rows, float *deltas, float *biases) {
+    for (long row = rows; row % LANES; row++)
+        for (long o = 0; o < s->outputs; o++) deltas[row * s->row_step + o * s->unit_step] = 0;
+    for (long o = 0; o < s->outputs && is_turned(s); o++) {
+        vec sum = splat(0);
+        for (long row = 0; row < rows; row += LANES) sum += AT(deltas + o * s->unit_step + row);
+        biases[o] += total(sum);
+    }
+    for (long o = 0, row_step = s->row_step; o < s->outputs && !is_turned(s); o += LANES) {
+        vec sums[4] = {{0}};
+        for (long row = 0; row < rows; row += 4)
+            for (int r = 0; r < 4; r++) sums[r] += AT(deltas + (row + r) * row_step + o);
+        AT(biases + o) += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    }
 }
 
 static TARGET void backward(Block *b) {
     float *gradient = b->scratch + b->layout->gradient;
     for (int l = b->net->depth - 1; l >= 0; l--) {
         const Shape *s = &b->layout->shapes[l];
-        float *inputs = inputs_of(b, l), *deltas = b->scratch + s->slopes;
-        float *weights = gradient + s->by_output, *biases = gradient + s->biases;
-        const int is_sparse = b->net->layers[l].activation == RELU && s->outputs >= LANES;
-        multiply(&b->ahead, (Product){deltas, 1, s->out_row, inputs, s->in_row,
-                                      weights, s->in_span, weights, s->in_span,
-                                      s->wide, vectors_in(s->inputs), b->count, is_sparse});
-        memset(deltas + b->count * s->out_row, 0, (-b->count & 3) * s->out_row * sizeof(float));
-        visit_narrow(b, l, gradient, deltas, 1);
-        for (long o = 0, out_row = s->out_row; o < s->outputs; o += LANES) {
-            vec sums[4] = {{0}};
-            for (long row = 0; row < b->count; row += 4)
-                for (int r = 0; r < 4; r++) sums[r] += AT(deltas + (row + r) * out_row + o);
-            AT(biases + o) += (sums[0] + sums[1]) + (sums[2] + sums[3]);
+        const float *weights = b->packed + s->by_output;
+        float *deltas = b->scratch + s->slopes, *sums = gradient + s->by_output;
+        float *inputs = l ? b->scratch + s[-1].activations : NULL, *slopes = l ? b->scratch + s[-1].slopes : NULL;
+        fetch_pieces(&b->ahead, 1);
+        add_biases(s, b->count, deltas, gradient + s->biases);
+        if (l && is_turned(s - 1)) {
+            back_turned(s, b->count, weights, deltas, inputs, slopes, sums);
+            continue;
         }
+        if (l && is_turned(s) && s->outputs == 1) {
+            back_from_one(s, b->count, weights, deltas, inputs, slopes, sums);
+            continue;
+        }
+        const int is_sparse = b->net->layers[l].activation == RELU && is_worth_skipping(s->outputs, s->inputs);
+        multiply_in(b, &(Product){
+            .a = {deltas, s->unit_step, NULL}, .a_step = s->row_step, .is_sparse = is_sparse, .b = inputs_of(b, l),
+            .start = sums, .start_row = s->in_span, .c = sums, .c_row = s->in_span,
+            .rows = s->outputs, .vectors = vectors_in(s->inputs), .depth = b->count});
         if (l == 0) {
             visit_lookups(b, gradient + b->layout->table, deltas, 1);
             break;
         }
         /* The layer below no longer needs its activations, so they make room for its errors. */
-        multiply(&b->ahead, (Product){deltas, s->out_row, 1, b->packed + s->by_output, s->in_span, NULL, 0,
-                                      inputs, s->in_row, b->count, vectors_in(s->inputs), s->outputs, is_sparse});
-        float *slopes = b->scratch + (s - 1)->slopes;
+        multiply_in(b, &(Product){
+            .a = {deltas, s->row_step, NULL}, .a_step = s->unit_step, .is_sparse = is_sparse,
+            .b = {weights, s->in_span, NULL}, .c = inputs, .c_row = s->in_span,
+            .rows = b->count, .vectors = vectors_in(s->inputs), .depth = s->outputs});
         EACH_VECTOR(s - 1, b->count, at) AT(slopes + at) *= AT(inputs + at);
     }
 }

@@ -4,6 +4,8 @@
 #include <stdint.h>
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
+#define APART static __attribute__((noinline)) TARGET /* Inlined, its loops would run out of registers. */
+#define UNROLLED _Pragma("GCC unroll 12")
 
 typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
@@ -12,6 +14,7 @@ typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 
 #define AT(pointer) (*(vec *)(pointer))
 
+INLINE long vectors_in(long count) { return (count + LANES - 1) / LANES; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
@@ -54,11 +57,30 @@ INLINE vec add_product(vec sum, vec a, vec b) {
 #endif
 }
 
+/* Keeps a value in a register, where GCC would load it again for each use. */
+INLINE vec held(vec x) {
+#if defined(LANE_SIGNS)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+/* Keeps an address in a register, where GCC would compute it afresh for each vector. */
+INLINE const vec *settled(const void *address) {
+    __asm__("" : "+r"(address));
+    return address;
+}
+
 INLINE quad fold(vec x) {
     union { vec whole; quad parts[LANES / 4]; } split = {x};
     quad sum = split.parts[0];
     for (int i = 1; i < LANES / 4; i++) sum += split.parts[i];
     return sum;
+}
+
+INLINE float total(vec x) {
+    quad parts = fold(x);
+    return (parts[0] + parts[1]) + (parts[2] + parts[3]);
 }
 
 /* The sums of the lanes of four vectors. */
@@ -92,15 +114,26 @@ static TARGET void transpose(const float *from, long from_row, float *to, long t
                         for (long j = c; j < c + 4 && j < columns; j++) to[j * to_row + i] = from[i * from_row + j];
 }
 
-/* e^x = 2^n 2^r with |r| <= 1/2, where six terms of the series reach float precision. They are
- * summed in pairs, since the length of the chain limits the speed. A NaN passes through. */
-INLINE vec exponential(vec x) {
+/* e^x as a fraction, so that a sigmoid needs no second division. With x = n ln 2 + r, e^r is Padé's
+ * (3, 3) approximant, which is right to 1e-8 for |r| <= ln 2 / 2. A NaN passes through. */
+typedef struct { vec above, below; } Fraction;
+
+INLINE Fraction exponential_fraction(vec x) {
     const float rounder = 12582912.0f + 127; /* Adding it leaves 2^n's exponent in the low bits. */
     x = clamp(x, 80);
-    vec shifted = x * 1.44269504f + rounder, r = x * 1.44269504f - (shifted - rounder), square = r * r;
-    vec high = (r * 1.33335581e-3f + 9.61812911e-3f) + square * 1.54035304e-4f;
-    vec series = (r * 0.693147181f + 1) + square * ((r * 5.55041087e-2f + 0.240226507f) + square * high);
-    return series * (vec)((uvec)shifted << 23);
+    vec shifted = x * 1.44269504f + rounder, r = x - (shifted - rounder) * 0.693147181f, square = r * r;
+    vec even = square * 12 + 120, odd = square + 60;
+    return (Fraction){(even + r * odd) * (vec)((uvec)shifted << 23), even - r * odd};
+}
+
+INLINE vec exponential(vec x) {
+    Fraction e = exponential_fraction(x);
+    return e.above / e.below;
+}
+
+INLINE vec sigmoid(vec x) {
+    Fraction e = exponential_fraction(x);
+    return e.above / (e.above + e.below);
 }
 
 /* ln(1 + x) for x in [0, 1], as 2 artanh(x / (2 + x)). */
