@@ -1,9 +1,13 @@
 """An iterative master/worker framework that speaks Java Guagua's ZooKeeper protocol."""
 
-from guagua_py.api import Application, Listener, Master, Plan, Result, Step, Worker
+from typing import TYPE_CHECKING, Any
+
 from guagua_py.config import Key, Settings
 from guagua_py.errors import GuaguaError, InputError
-from guagua_py.launch import configure, run_job
+
+if TYPE_CHECKING:
+    from guagua_py.api import Application, Listener, Master, Plan, Result, Step, Worker
+    from guagua_py.launch.submit import configure, run_job
 
 __all__ = [
     "Application",
@@ -20,3 +24,17 @@ __all__ = [
     "configure",
     "run_job",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The rest needs NumPy, and a command starts ZooKeeper before it waits for that."""
+    if name not in __all__:
+        raise AttributeError(f"module 'guagua_py' has no attribute {name!r}")
+    from guagua_py import api
+    from guagua_py.launch import submit
+
+    return getattr(submit if name in ("configure", "run_job") else api, name)
+
+
+def __dir__() -> list[str]:
+    return list({*globals(), *__all__})

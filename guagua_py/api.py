@@ -82,6 +82,8 @@ class Application(ABC, Generic[R]):
     """Whether `combine` is there."""
     reads_views = False
     """Whether the result's `from_bytes` also takes a memoryview, which spares a copy."""
+    worker_imports: Sequence[str] = ()
+    """Slow modules that a worker will need. Its process imports them while ZooKeeper starts."""
     is_asynchronous = False
     """If so, each iteration after the first takes whichever results have arrived."""
 

@@ -1,13 +1,15 @@
 """Neural networks for tables, trained on `guagua_py`."""
 
-from typing import Any
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
-from nn.data.datasets import DataSet, MultiDataSet, mini_batches
-from nn.formats import load_model
-from nn.model.graph import Graph
-from nn.model.model import Model
-from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset
-from nn.params import NNParams
+if TYPE_CHECKING:
+    from nn.data.datasets import DataSet, MultiDataSet, mini_batches
+    from nn.formats import load_model
+    from nn.model.graph import Graph
+    from nn.model.model import Model
+    from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset
+    from nn.params import NNParams
 
 __all__ = [
     "DataSet",
@@ -26,11 +28,24 @@ __all__ = [
     "mini_batches",
 ]
 
+_HOMES = {
+    "data.datasets": ("DataSet", "MultiDataSet", "mini_batches"),
+    "estimators": ("NNClassifier", "NNRegressor"),
+    "formats": ("load_model",),
+    "model.graph": ("Graph",),
+    "model.model": ("Model",),
+    "model.vertices": ("Dense", "ElementWise", "Embedding", "Input", "Merge", "Output", "Subset"),
+    "params": ("NNParams",),
+}
+
 
 def __getattr__(name: str) -> Any:
-    """The estimators need scikit-learn, so they are imported on first use."""
-    if name in ("NNClassifier", "NNRegressor"):
-        from nn import estimators
-
-        return getattr(estimators, name)
+    """A name is imported on first use: commands start sooner, and scikit-learn stays optional."""
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"nn.{module}"), name)
     raise AttributeError(f"module 'nn' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]

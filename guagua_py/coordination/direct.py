@@ -56,7 +56,7 @@ def _advertise(role: Role, number: int, link: "Link") -> Procedure[None]:
 
 def _pause(idle_seconds: float) -> float:
     """How long to listen on the link before a look at ZooKeeper: a socket has no watch there."""
-    return min(max(0.05, idle_seconds / 4), _LONGEST_PAUSE)
+    return min(max(0.02, idle_seconds / 4), _LONGEST_PAUSE)
 
 
 def _gather(link: "Link", seconds: float) -> list["Message"]:

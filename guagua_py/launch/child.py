@@ -1,5 +1,6 @@
 """A role's process under the local launcher: orders on stdin, JSON lines on stdout."""
 
+import ctypes
 import gc
 import importlib
 import json
@@ -10,7 +11,7 @@ import shutil
 import sys
 import threading
 import traceback
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch.roles import make_role, new_store
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class _Pipe(logging.Handler):
@@ -58,9 +61,14 @@ def _load_job(orders: Json) -> Job:
 
 
 def _run(orders: Json, name: str, attempt: int, pipe: _Pipe, started: threading.Event) -> None:
+    gc.disable()  # Imports make no garbage, but many objects to search.
     job = _load_job(orders)
+    if name.startswith("worker") and attempt == 1:
+        for module in job.application.worker_imports:
+            importlib.import_module(module)
     with closing(new_store(job.settings)) as store:
-        gc.freeze()  # Later collections need not walk the modules again.
+        gc.freeze()
+        gc.enable()
         started.wait()
         store.connect(job.outage_patience)
         plan = drive(join_job(job), store, job.outage_patience)
@@ -73,8 +81,17 @@ def _run(orders: Json, name: str, attempt: int, pipe: _Pipe, started: threading.
         drive(role.run(), store, job.outage_patience)
 
 
-def main() -> None:
-    kind, number, attempt = sys.argv[1:]
+def _settle_in(role: str) -> None:
+    with suppress(OSError):  # For `ps` and `top`, where a fork would look like the submitter.
+        Path("/proc/self/comm").write_text(role)
+    # glibc would hand each round's buffers back to the system, and fault them in again in the next.
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
+
+
+def main(role: str, attempt: int) -> None:
+    _settle_in(role)
     pipe, orders = _Pipe(), json.loads(sys.stdin.readline())
     started = threading.Event()
     watcher = threading.Thread(target=_follow_launcher, args=(orders["scratch"], started))
@@ -83,7 +100,7 @@ def main() -> None:
     logging.getLogger("guagua").setLevel(logging.INFO)
     try:
         try:
-            _run(orders, f"{kind}-{number}", int(attempt), pipe, started)
+            _run(orders, role, attempt, pipe, started)
             pipe.send(finished=True)
         except Exception as error:
             pipe.send(error=describe(error), traceback=traceback.format_exc())
@@ -94,4 +111,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(f"{sys.argv[1]}-{sys.argv[2]}", int(sys.argv[3]))

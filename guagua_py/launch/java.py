@@ -108,7 +108,7 @@ class JavaServer:
             if time.monotonic() > deadline or _EXITED in output:
                 tail = " ".join(output.replace(_EXITED, "").strip().splitlines()[-3:])
                 raise GuaguaError(f"The server did not start on port {port}: {tail or 'no output'}")
-            time.sleep(0.02)
+            time.sleep(0.01)
 
     def send_signal(self, number: int) -> None:
         os.killpg(self._guard.pid, number)

@@ -5,11 +5,14 @@ import os
 import secrets
 import tempfile
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from guagua_py.config import Settings
 from guagua_py.coordination.credentials import private_secret_file
 from guagua_py.errors import GuaguaError, InputError
+from guagua_py.launch.class_archive import ClassArchive
 from guagua_py.launch.java import JavaServer, cached_jars, find_java, free_port, resolve_jars
 
 ARTIFACTS = (
@@ -81,17 +84,20 @@ class PrivateZooKeeper:
         self._folder = Path(tempfile.mkdtemp(prefix="guagua-zookeeper-"))
         self._secret = private_secret_file(self.address)
         self._stopped = threading.Event()
-        options: dict[str, object] = {"clientPort": self._port, "snapSizeLimitInKb": 256 << 10}
-        self._server = start_server(classpath, self._folder, options, disposable=True)
-
-    def await_ready(self, settings: Settings) -> None:
-        from guagua_py.coordination.zookeeper import ZooKeeperStore
-
         # The secret lies in the server's own folder, so that it goes when that goes.
         (self._folder / "secret").write_text(f"guagua:{secrets.token_hex(16)}")
         self._secret.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         self._secret.unlink(missing_ok=True)
         self._secret.symlink_to(self._folder / "secret")
+        self.classes = ClassArchive(classpath, self._folder)
+        options: dict[str, object] = {"clientPort": self._port, "snapSizeLimitInKb": 256 << 10}
+        self._server = start_server(
+            classpath, self._folder, options, *self.classes.flags(), disposable=True
+        )
+
+    def await_ready(self, settings: Settings) -> None:
+        from guagua_py.coordination.zookeeper import ZooKeeperStore
+
         await_serving(self._server, self._port)
         store = ZooKeeperStore(settings)
         try:
@@ -113,3 +119,22 @@ class PrivateZooKeeper:
                 files = (self._folder / "version-2").glob(f"{kind}.*")
                 for old in sorted(files, key=lambda file: int(file.suffix[1:], 16))[:-1]:
                     old.unlink(missing_ok=True)
+
+
+@contextmanager
+def private_zookeeper() -> Iterator[PrivateZooKeeper | None]:
+    """None, with a notice, on a machine that cannot run one."""
+    server = None
+    try:
+        server = PrivateZooKeeper(find_classpath())
+    except InputError:
+        raise
+    except GuaguaError as error:
+        log.warning("%s, so this job runs on threads, without ZooKeeper.", error)
+    try:
+        yield server
+        if server:
+            server.classes.keep()
+    finally:
+        if server:
+            server.stop()

@@ -10,20 +10,18 @@ import sys
 import threading
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from guagua_py.config import Entry
 from guagua_py.errors import revive
 from guagua_py.launch.crew import Died, Event, Events, Failed, Finished, Progress
+from guagua_py.launch.forks import Fork, can_fork
 from guagua_py.wire import Json
 
 log = logging.getLogger("guagua")
 
-# glibc would hand each round's buffers back to the system, and fault them in again in the next.
-_KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-}
+Process = subprocess.Popen[bytes] | Fork
 
 
 def whereabouts(kind: type) -> Json:
@@ -50,19 +48,24 @@ class ProcessCrew:
             "entries": [vars(entry) for entry in entries],
             "scratch": str(scratch),
         }
-        self._environment = thread_limits(threads) | _KEEP_FREED_MEMORY | dict(os.environ)
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._environment = thread_limits(threads) | dict(os.environ)
+        self._processes: dict[str, Process] = {}
         self._gates: dict[str, threading.Event] = {}
+        self._followers: dict[str, threading.Thread] = {}
         self.events = Events()
 
-    def warm_up(self, roles: Sequence[str]) -> None:
-        """Lets the first attempts do their imports while ZooKeeper starts and the job is opened."""
+    def warm_up(self, roles: Sequence[str], may_fork: bool) -> None:
+        """Lets the first attempts get ready while ZooKeeper starts and the job is opened."""
+        begin = self._fork if may_fork and can_fork() else self._spawn
         for role in roles:
-            self._spawn(role, 1)
+            self._processes[role] = begin(role, 1)
+        for role in roles:  # Only now, since no fork may follow a thread.
+            self._attend(role)
 
     def start(self, role: str, attempt: int) -> None:
         if role not in self._gates:
-            self._spawn(role, attempt)
+            self._processes[role] = self._spawn(role, attempt)
+            self._attend(role)
         self._gates.pop(role).set()
 
     def stop(self) -> None:
@@ -70,22 +73,38 @@ class ProcessCrew:
             process.kill()
         for gate in self._gates.values():
             gate.set()
-        for process in self._processes.values():
-            process.wait(30)
+        for follower in self._followers.values():
+            follower.join(30)
 
-    def _spawn(self, role: str, attempt: int) -> None:
+    def _spawn(self, role: str, attempt: int) -> Process:
         # The arguments are for `ps`. Settings travel through the pipe, where others cannot look.
-        process = self._processes[role] = subprocess.Popen(
+        return subprocess.Popen(
             [sys.executable, "-P", "-m", "guagua_py.launch.child", *role.split("-"), str(attempt)],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,
             start_new_session=True,  # Ctrl-C reaches the submitter alone, which stops the rest.
         )
-        gate = self._gates[role] = threading.Event()
-        threading.Thread(target=self._follow, args=(role, process, gate), daemon=True).start()
 
-    def _follow(self, role: str, process: subprocess.Popen[bytes], gate: threading.Event) -> None:
+    def _fork(self, role: str, attempt: int) -> Process:
+        from guagua_py.launch import child  # A spawned child runs it as `__main__`.
+
+        for module in ("zookeeper", "link"):  # Once, for all the roles.
+            import_module(f"guagua_py.coordination.{module}")
+
+        def main() -> None:
+            os.environ.update(self._environment)
+            child.main(role, attempt)
+
+        return Fork(main)
+
+    def _attend(self, role: str) -> None:
+        gate = self._gates[role] = threading.Event()
+        arguments = role, self._processes[role], gate
+        self._followers[role] = threading.Thread(target=self._follow, args=arguments, daemon=True)
+        self._followers[role].start()
+
+    def _follow(self, role: str, process: Process, gate: threading.Event) -> None:
         assert process.stdin and process.stdout
         ending: Event | None = None
         with suppress(BrokenPipeError, json.JSONDecodeError), process.stdin, process.stdout:

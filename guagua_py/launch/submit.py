@@ -1,6 +1,5 @@
 """Submits a job and sees it through: plan, open, supervise, clean up."""
 
-import logging
 import secrets
 import shutil
 import signal
@@ -11,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Application, Listener, Plan, wants_stop
-from guagua_py.config import Settings, entries_from, read_entries
+from guagua_py.config import Entry, Settings, entries_from, read_entries
 from guagua_py.coordination.admin import stop_job
 from guagua_py.coordination.driver import drive
 from guagua_py.coordination.job import Job
 from guagua_py.coordination.lifecycle import open_job, reset_job
 from guagua_py.coordination.memory import MemoryServer
 from guagua_py.coordination.seat import SUBMITTER, Seat
-from guagua_py.errors import GuaguaError, InputError
 from guagua_py.keys import CORES, FRAMEWORK_KEYS, IN_MEMORY
 from guagua_py.launch.crew import Crew, RoleLostError, supervise
-from guagua_py.launch.private_zookeeper import PrivateZooKeeper, find_classpath
+from guagua_py.launch.head_start import HeadStart
+from guagua_py.launch.private_zookeeper import private_zookeeper
 from guagua_py.launch.processes import ProcessCrew, whereabouts
 from guagua_py.launch.roles import role_names, session
 from guagua_py.launch.scratch import new_scratch
@@ -29,8 +28,6 @@ from guagua_py.launch.teardown import tear_down
 from guagua_py.launch.threads import ThreadCrew
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
-
-log = logging.getLogger("guagua")
 
 
 def configure(
@@ -41,7 +38,10 @@ def configure(
     flags: Sequence[str] = (),
 ) -> Settings:
     """Settings from a .properties file, then `key=value` flags, then `values`; the last wins."""
-    entries = [*read_entries(path, flags), *entries_from(values)]
+    return settings_of(kind, [*read_entries(path, flags), *entries_from(values)])
+
+
+def settings_of(kind: type[Application[Any]], entries: Sequence[Entry]) -> Settings:
     return Settings([*FRAMEWORK_KEYS, *kind.keys], entries)
 
 
@@ -49,6 +49,15 @@ def run_job(
     kind: type[Application[Any]], settings: Settings, listeners: Sequence[Listener] = ()
 ) -> str:
     """Runs a job to its end and returns the path of its output."""
+    return submit(kind, settings, listeners, None)
+
+
+def submit(
+    kind: type[Application[Any]],
+    settings: Settings,
+    listeners: Sequence[Listener],
+    start: HeadStart | None,
+) -> str:
     if not settings["app.id"]:
         app_id = f"job_{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(2)}"
         settings = settings.with_values({"app.id": app_id})
@@ -57,19 +66,15 @@ def run_job(
 
         require_fit(kind(settings))
     with ExitStack() as stack:
-        private = None if settings["zk.servers"] else _start_private_zookeeper()
-        if private:
-            stack.callback(private.stop)
+        private = None
         if not settings["zk.servers"]:
+            private = start.private if start else stack.enter_context(private_zookeeper())
             settings = settings.with_values(
                 {"zk.servers": private.address if private else IN_MEMORY}
             )
         memory = MemoryServer() if settings["zk.servers"] == IN_MEMORY else None
 
         job = Job(kind(settings), Storage(settings, patient=True))
-        plan = job.application.plan()
-        signal.siginterrupt(signal.SIGINT, True)  # Importing polars makes waits deaf to Ctrl-C.
-        Storage(settings).require_writable(job.output_path)
         scratch = new_scratch(settings)
         stack.callback(shutil.rmtree, scratch, ignore_errors=True)
         processes = None
@@ -77,7 +82,10 @@ def run_job(
             share = CORES // job.worker_count
             processes = ProcessCrew(whereabouts(kind), job.settings.entries, scratch, share)
             stack.callback(processes.stop)
-            processes.warm_up(role_names(settings))
+            processes.warm_up(role_names(settings), may_fork=start is not None)
+        plan = job.application.plan()
+        signal.siginterrupt(signal.SIGINT, True)  # Importing polars makes waits deaf to Ctrl-C.
+        Storage(settings).require_writable(job.output_path)
         if private:
             private.await_ready(settings)
         store = stack.enter_context(session(settings, memory))
@@ -110,13 +118,3 @@ def _make_crew(job: Job, plan: Plan, scratch: Path, memory: MemoryServer | None)
 
         return SparkCrew(job, plan, scratch)
     return ThreadCrew(job, plan, scratch, memory)
-
-
-def _start_private_zookeeper() -> PrivateZooKeeper | None:
-    try:
-        return PrivateZooKeeper(find_classpath())
-    except InputError:
-        raise
-    except GuaguaError as error:
-        log.warning("%s, so this job runs on threads, without ZooKeeper.", error)
-        return None

@@ -2,11 +2,12 @@
 
 import argparse
 import importlib
-from importlib.metadata import version
 
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version  # It is slow to import.
+
         print(f"guagua-nn {version('guagua-py')}")
         parser.exit()
 
@@ -45,7 +46,7 @@ def parser() -> argparse.ArgumentParser:
         return sub
 
     debug(top)
-    command("training", "train", "run a training job", "CONF")
+    command("submit", "train", "run a training job", "CONF")
     sub = command(
         "training", "check", "read and profile a job's input, without training", "CONF", json=True
     )

@@ -2,8 +2,8 @@
 
 from argparse import Namespace
 
-from guagua_py.launch import configure
 from guagua_py.launch.packing import pack_environment
+from guagua_py.launch.submit import configure
 from guagua_py.storage import Storage
 from nn.training.application import NNApplication
 

@@ -4,8 +4,8 @@ from argparse import Namespace
 from collections.abc import Callable
 
 from guagua_py.config import Settings
-from guagua_py.launch import configure, run_job
 from guagua_py.launch.standalone import run_role
+from guagua_py.launch.submit import configure
 from nn.cli.console import print_json, print_table, shown
 from nn.cli.progress import ProgressDisplay
 from nn.training.application import NNApplication
@@ -16,19 +16,15 @@ def _settings(arguments: Namespace) -> Settings:
     return configure(NNApplication, path=arguments.conf, flags=arguments.flags)
 
 
-def _follow(settings: Settings, run: Callable[..., str]) -> None:
+def follow(settings: Settings, run: Callable[..., str]) -> None:
     logs = TimingLogs(settings["statistics.log"], settings["statistics.trace"])
     with logs, ProgressDisplay() as display:
         path = run(NNApplication, settings, listeners=[display, logs])
     print(f"Model: {path}")
 
 
-def train(arguments: Namespace) -> None:
-    _follow(_settings(arguments), run_job)
-
-
 def master(arguments: Namespace) -> None:
-    _follow(_settings(arguments), run_role)
+    follow(_settings(arguments), run_role)
 
 
 def worker(arguments: Namespace) -> None:

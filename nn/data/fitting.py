@@ -157,7 +157,7 @@ def quantile_edges(summary: NumberSummary, bins: int, by_rows: bool = False) -> 
         values = values[np.searchsorted(ends, ends[-1] * np.arange(1, bins) / bins)]
     inner = np.clip(values, summary.low, summary.high)
     edges = np.concatenate([inner, [summary.low, summary.high]]) if summary.count else inner
-    return np.unique(edges.astype(np.float32)).tolist()
+    return sorted(set(edges.astype(np.float32).tolist()))
 
 
 def fit_distributions(table: Table, statistics: Statistics) -> Json:

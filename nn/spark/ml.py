@@ -22,7 +22,7 @@ from pyspark.ml.util import (
 from pyspark.sql import Column, DataFrame, functions, types
 
 from guagua_py.errors import InputError
-from guagua_py.launch import configure
+from guagua_py.launch.submit import configure
 from guagua_py.storage import Storage
 from nn.data.columns import listed
 from nn.data.table import MAX_COLUMNS

@@ -21,6 +21,7 @@ class NNApplication(Application[NNParams]):
     keys = KEYS
     result_type = NNParams
     reads_views = True
+    worker_imports = ("nn.data.cells",)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(with_presets(settings))

@@ -11,7 +11,7 @@ import polars as pl
 from guagua_py.api import Listener
 from guagua_py.errors import InputError
 from guagua_py.keys import IN_MEMORY
-from guagua_py.launch import configure, run_job
+from guagua_py.launch.submit import configure, run_job
 from guagua_py.storage import Storage
 from nn.data.datasets import DataSet, MultiDataSet
 from nn.formats import read_model

@@ -66,7 +66,7 @@ class Running:
         def find():
             for child in self.process.children():
                 with contextlib.suppress(psutil.Error):
-                    if " ".join(child.cmdline()[-3:-1]) == name:
+                    if child.name() == name.replace(" ", "-") and child.cmdline():
                         return child
 
         return wait_until(find, name)
