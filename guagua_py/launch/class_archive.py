@@ -1,4 +1,4 @@
-"""A JVM's classes, parsed once and kept in the cache, which halves a server's start."""
+"""A JVM's classes, parsed once and kept in the cache, so that a server starts sooner."""
 
 import os
 import subprocess

@@ -6,6 +6,7 @@ from guagua_py.api import Application, Plan
 from guagua_py.config import Settings
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
+from nn.data.ranges import byte_ranges
 from nn.params import NNParams
 from nn.training.keys import KEYS
 from nn.training.master import NNMaster
@@ -46,11 +47,7 @@ class NNApplication(Application[NNParams]):
     def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:
         """For Spark, which places each worker near its blocks."""
         source = Inputs.from_json(plan.details).sources["train"]
-        runs = (
-            [source.splits[n] for n in run]
-            for run in deal(source.splits, self.settings["worker.number"])
-        )
-        return [[(source.files[s.file].path, s.start, s.size) for s in run] for run in runs]
+        return byte_ranges(source, deal(source.splits, self.settings["worker.number"]))
 
     def master(self, plan: Plan) -> NNMaster:
         return NNMaster(self.settings, Inputs.from_json(plan.details), self._strategy)

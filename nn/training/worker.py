@@ -1,5 +1,6 @@
 """The `nn` worker: it parses its splits once, then computes on the published weights."""
 
+import shutil
 import zlib
 from dataclasses import replace
 from pathlib import Path
@@ -122,6 +123,7 @@ class NNWorker(Worker[NNParams]):
 
         folder = self._scratch / f"encoded-{_digest(self._key, constants)}"
         parts, _ = cached(folder, encode)
+        shutil.rmtree(self._parsed, ignore_errors=True)  # A restart finds the encoded rows.
         width, kind = setup.encoder.row_width, precision(settings)
         shards = [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
         return Learner(settings, setup, shards, self._number)

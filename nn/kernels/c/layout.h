@@ -34,7 +34,7 @@ typedef struct {
     long block;            /* rows at a time */
     long table;            /* [size + 1][out_span] for each lookup: what a position adds */
     long gradient_size, packed_size, flat_size;
-    long room, last_rows, targets, row_weights, gradient, flat_gradient, scratch_size; /* in the scratch space */
+    long last_rows, targets, row_weights, gradient, flat_gradient, room, scratch_size; /* in the scratch space */
 } Layout;
 
 /* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
@@ -92,9 +92,9 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     long last_row = layout->shapes[net->depth - 1].out_span;
     layout->targets = claim(&scratch, block * last_row);
     layout->row_weights = claim(&scratch, block * last_row);
-    layout->room = claim(&scratch, ROOM * LANES);
     layout->gradient = claim(&scratch, layout->gradient_size);
     layout->flat_gradient = claim(&scratch, flat);
+    layout->room = claim(&scratch, ROOM * LANES);
     layout->scratch_size = scratch;
 }
 
