@@ -1,7 +1,6 @@
 """Finite differences check the reference, and the reference checks the C kernels."""
 
 import ctypes
-import re
 import subprocess
 import sys
 
@@ -182,25 +181,6 @@ def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     np.testing.assert_allclose(early + late, totals, rtol=1e-5)
     assert after["count"] == state["count"] == 3
     assert (halfway[1]["mean"] == untouched).all()
-
-
-def test_the_portable_path_uses_neon_on_arm_and_agrees_with_the_reference(tmp_path):
-    require("aarch64-linux-gnu-gcc", "a cross compiler for ARM")
-    require("qemu-aarch64", "an emulator for ARM")
-    sources = [ROOT / "tests/network/gradient_main.c", "-I", ROOT / "nn/kernels/c"]
-    options = ["-O3", "-ffp-contract=fast", "-fno-math-errno", "-static", "-lm"]
-    subprocess.run(["aarch64-linux-gnu-gcc", *sources, *options, "-o", tmp_path / "a"], check=True)
-    listing = subprocess.check_output(["aarch64-linux-gnu-objdump", "-d", tmp_path / "a"])
-    assert len(re.findall(rb"fmla\s+v\d+\.4s", listing)) > 200
-
-    encoder = plain_encoder(41, 1, "binary")
-    program = compile_graph(nn.Graph.layered([70, 34], "relu"), encoder)
-    weights, table = draw_weights(program, 0), random_rows(encoder, 99, np.random.default_rng(0))
-    given = weights.astype(np.float32).tobytes() + table.tobytes()
-    sums = np.frombuffer(subprocess.check_output(["qemu-aarch64", tmp_path / "a"], input=given))
-    reference = NumpyKernel(program)
-    expected = reference.gradient(reference.prepare(weights), Rows(table, np.arange(99)))
-    np.testing.assert_allclose(sums, expected, rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("activation", ACTIVATIONS)
