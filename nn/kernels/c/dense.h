@@ -89,7 +89,7 @@ APART void multiply_flat(const Product *p) {
     for (long vector = 0, width; vector < p->vectors; vector += width) {
         const long left = p->vectors - vector, column = vector * LANES;
         width = left <= FLAT_VECTORS ? left : left <= 2 * FLAT_VECTORS ? left / 2 : FLAT_VECTORS - 1;
-        fetch_pieces(p->ahead, 2);
+        fetch_pieces(p->ahead, 1);
 #define FLAT(n) case n: p->rows == 2 ? flat_tile(p, column, 2, n) : flat_tile(p, column, 1, n); break
         switch (width) { FLAT(1); FLAT(2); FLAT(3); FLAT(4); FLAT(5); FLAT(6); }
     }

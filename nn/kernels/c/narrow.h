@@ -10,10 +10,10 @@ INLINE void dot_rows(const Shape *s, Ahead *ahead, const Lines *inputs, long row
     for (long row = 0; row < rows; row += 4) {
         const float *x[4];
         vec dots[2][4];
-        if (is_paced) fetch_pieces(ahead, 2);
+        if (is_paced) fetch_pieces(ahead, row % 8 ? 2 : 1);
         for (int r = 0; r < 4; r++) {
             x[r] = line_of(inputs, row + r);
-            vec input = (vec)(is_input & (ivec)AT(x[r] + last));
+            vec input = only(is_input, AT(x[r] + last));
             for (int j = 0; j < count; j++) dots[j][r] = input * AT(weights + j * in_span + last);
         }
         for (long i = 0; i < last; i += LANES) {

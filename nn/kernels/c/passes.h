@@ -11,7 +11,7 @@ typedef struct {
     float *scratch;
     long count;
     Ahead ahead;
-    const float *rows[2 * MAX_BLOCK]; /* The next block's follow. */
+    const float *rows[MAX_BLOCK];
     const int64_t *index;
     int64_t first_number;
 } Block;
@@ -20,18 +20,18 @@ typedef struct {
 static TARGET void gather(Block *b, const Rows *rows, long first) {
     const long width = b->net->row_width, left = rows->count - first;
     const long count = b->count = left < b->layout->block ? left : b->layout->block;
-    const long known = left < 2 * count ? left : 2 * count, safe = rows->length - (LANES + width - 1) / width;
+    const long safe = rows->length - (LANES + width - 1) / width;
     const int64_t *index = b->index = rows->index + first;
     const float *table = rows->table;
     uint64_t below = ~0ull; /* Its sign says whether all are safe. */
-    for (long row = 0; row < known; row++) b->rows[row] = table + index[row] * width, below &= index[row] - safe;
+    for (long row = 0; row < count; row++) b->rows[row] = table + index[row] * width, below &= index[row] - safe;
     for (long row = 0; row < count && !(below >> 63); row++)
         if (index[row] >= safe) {
             float *copy = b->scratch + b->layout->last_rows + (index[row] - safe) * width;
             b->rows[row] = memcpy(copy, b->rows[row], width * sizeof(float));
         }
-    for (long row = count; row % 4; row++) b->rows[row] = b->rows[0]; /* for `dot_rows` */
-    b->ahead = (Ahead){b->rows + count, b->rows + known, width, 0};
+    for (long row = count; row % LANES; row++) b->rows[row] = b->rows[0]; /* for the narrow loops */
+    b->ahead = look_ahead(table, index + count, left - count < count ? left - count : count, width);
     b->first_number = rows->first_number;
 }
 
@@ -91,27 +91,46 @@ static TARGET void forward(Block *b, int is_training, uint32_t seed) {
     }
 }
 
+/* A target that is NaN is masked. A class becomes 1 at its own output. */
+INLINE void put_targets(const Block *b, long at, vec given, vec weight, vec outputs) {
+    const vec target = b->net->target_is_class ? only(given == outputs, splat(1)) : only(given == given, given);
+    AT(b->scratch + b->layout->targets + at) = target;
+    AT(b->scratch + b->layout->row_weights + at) = only(given == given, weight);
+}
+
+/* Gives each output its target and its weight. Returns the weight of the rows. */
+INLINE double read_targets(const Block *b, const Shape *s) {
+    const long count = b->count, first = b->net->target_column, last = b->net->row_width - 1;
+    const long step = !b->net->target_is_class;
+    double sum = 0;
+    for (long o = 0; o < s->outputs && is_turned(s); o++)
+        for (long row = 0; row < count; row += LANES) {
+            vec given, weight;
+            UNROLLED for (int r = 0; r < LANES; r++)
+                given[r] = b->rows[row + r][first + o * step], weight[r] = b->rows[row + r][last];
+            weight = only(lane_numbers() < (int32_t)(count - row), weight);
+            put_targets(b, o * s->unit_step + row, given, weight, splat(o));
+            if (o == 0) sum += total(weight);
+        }
+    for (long row = 0; row < count && !is_turned(s); sum += b->rows[row++][last])
+        for (long o = 0; o < s->outputs; o += LANES) {
+            const float *line = b->rows[row];
+            const vec outputs = __builtin_convertvector(lane_numbers() + (int32_t)o, vec);
+            const ivec is_output = outputs < (float)s->outputs;
+            const vec given = step ? only(is_output, AT(line + first + o)) : splat(line[first]);
+            put_targets(b, row * s->row_step + o, given, only(is_output, splat(line[last])), outputs);
+        }
+    return sum;
+}
+
 /* Adds the block's loss and row weight to `totals`, and leaves the output layer's deltas. */
 static TARGET void score(Block *b, double totals[2]) {
     const Network *net = b->net;
     const Shape *s = &b->layout->shapes[net->depth - 1];
     float *targets = b->scratch + b->layout->targets, *weights = b->scratch + b->layout->row_weights;
-    float *deltas = b->scratch + s->slopes;
-    const long count = b->count, row_step = s->row_step, column = net->target_column;
-    const long last = net->row_width - 1, is_class = net->target_is_class;
-    double weight_sum = 0;
-    for (long o = 0; o < s->outputs; o++) {
-        for (long row = 0, at = o * s->unit_step; row < count; row++, at += row_step) {
-            const float given = b->rows[row][column + (is_class ? 0 : o)], weight = b->rows[row][last];
-            targets[at] = is_class ? given == o : isnan(given) ? 0 : given;
-            weights[at] = isnan(given) ? 0 : weight;
-            if (o == 0) weight_sum += weight;
-        }
-        for (long row = count; row % LANES; row++) weights[row * row_step + o * s->unit_step] = 0;
-    }
-    totals[0] += apply_loss(net->loss, net->layers[net->depth - 1].activation, s, count,
-                            b->scratch + s->activations, deltas, targets, weights);
-    totals[1] += weight_sum;
+    totals[1] += read_targets(b, s);
+    totals[0] += apply_loss(net->loss, net->layers[net->depth - 1].activation, s, b->count,
+                            b->scratch + s->activations, b->scratch + s->slopes, targets, weights);
 }
 
 /* Also clears the deltas past the block's last row, which the narrow loops read. */

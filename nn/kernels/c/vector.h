@@ -17,6 +17,7 @@ typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
 INLINE long vectors_in(long count) { return (count + LANES - 1) / LANES; }
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec pick(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
+INLINE vec only(ivec mask, vec x) { return (vec)(mask & (ivec)x); }
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 
 /* A NaN passes through, so that divergence reaches the loss. */
