@@ -35,7 +35,7 @@ INLINE void sparse_panel(const Product *p, const float *a, const uint64_t *marks
         vec sums[12];
         UNROLLED for (int j = 0; j < vectors; j++) sums[j] = splat(0);
         UNROLLED for (int j = 0; j < vectors * LANES; j += 16) __builtin_prefetch(c + c_row + j);
-        if (row % 4 == 0) fetch_pieces(p->ahead, 1);
+        if (row % 2 == 0) fetch_pieces(p->ahead, 1);
         for (uint64_t bits = marks[row]; bits; bits &= bits - 1) {
             const long k = __builtin_ctzll(bits);
             const vec *line = settled(lines + k * vectors), factor = splat(a[k * a_step]);
