@@ -97,6 +97,9 @@ def race(options: Namespace) -> Iterator[Result]:
         printed = {}
 
         def clock(side: str) -> float:
+            with table.open("rb") as text:  # A long turn may have let it fall out of the cache.
+                while text.read(1 << 24):
+                    pass
             return seconds(lambda: printed.update({side: run(commands[side], env=threads(1))}))
 
         times = interleave({side: partial(clock, side) for side in commands}, options.repeats)
