@@ -21,6 +21,7 @@ class Fork:
 
     def __init__(self, main: Callable[[], None]) -> None:
         (its_input, our_output), (our_input, its_output) = os.pipe(), os.pipe()
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If it is ignored, `wait` gets no status.
         sys.stdout.flush()
         gc.freeze()  # A collection would touch, and so copy, every page.
         self._pid = os.fork()

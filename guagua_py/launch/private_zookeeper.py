@@ -84,16 +84,16 @@ class PrivateZooKeeper:
         self._folder = Path(tempfile.mkdtemp(prefix="guagua-zookeeper-"))
         self._secret = private_secret_file(self.address)
         self._stopped = threading.Event()
-        # The secret lies in the server's own folder, so that it goes when that goes.
-        (self._folder / "secret").write_text(f"guagua:{secrets.token_hex(16)}")
-        self._secret.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-        self._secret.unlink(missing_ok=True)
-        self._secret.symlink_to(self._folder / "secret")
         self.classes = ClassArchive(classpath, self._folder)
         options: dict[str, object] = {"clientPort": self._port, "snapSizeLimitInKb": 256 << 10}
         self._server = start_server(
             classpath, self._folder, options, *self.classes.flags(), disposable=True
         )
+        # The secret lies in the server's own folder, so that it goes when that goes.
+        (self._folder / "secret").write_text(f"guagua:{secrets.token_hex(16)}")
+        self._secret.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._secret.unlink(missing_ok=True)
+        self._secret.symlink_to(self._folder / "secret")
 
     def await_ready(self, settings: Settings) -> None:
         from guagua_py.coordination.zookeeper import ZooKeeperStore

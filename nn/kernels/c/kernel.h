@@ -6,6 +6,7 @@
 #include "layout.h"
 #include "narrow.h"
 #include "functions.h"
+#include "block.h"
 #include "passes.h"
 #include "adam.h"
 
