@@ -7,12 +7,11 @@ import subprocess
 import numpy as np
 
 import nn
-from nn.data.encoding import Levels, Ramps
 from nn.kernels import Rows
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from tests.support.jobs import ROOT
-from tests.support.networks import plain_encoder, random_rows
+from tests.support.networks import LOOKUPS, plain_encoder, random_rows
 from tests.support.services import require
 
 HERE = ROOT / "tests/network/emulated"
@@ -37,7 +36,6 @@ def test_the_portable_path_uses_neon_on_arm_and_agrees_with_the_reference(tmp_pa
     np.testing.assert_allclose(sums, expected, rtol=1e-4, atol=1e-4)
 
 
-LOOKUPS = [Ramps("r", [0, 1, 2, 3, 4, 5], 0.5), Levels("c", ["a", "b", "c"])]
 # Between them they take every kind of product: sizes, activation, dropout, task, lookups.
 NETWORKS = [
     ((100, 2, 1), "sigmoid", 0, "binary", ()),

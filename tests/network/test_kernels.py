@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 import nn
 from guagua_py import configure
-from nn.data.encoding import Levels, Ramps
 from nn.kernels import Rows, fused
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
@@ -19,7 +18,7 @@ from nn.training.application import NNApplication
 from nn.training.descent import Descent
 from nn.training.recipe import make_recipe
 from tests.support.jobs import ROOT
-from tests.support.networks import plain_encoder, random_rows
+from tests.support.networks import LOOKUPS, plain_encoder, random_rows
 from tests.support.services import require
 
 ACTIVATIONS = ["linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish"]
@@ -32,7 +31,6 @@ HEADS = [
     ("multiclass", "softmax"),
     ("multiclass", "logistic"),
 ]
-LOOKUPS = [Ramps("r", [0, 1, 2, 3, 4, 5], 0.5), Levels("c", ["a", "b", "c"])]
 
 
 def assert_gradient_is_the_slope(graph, encoder, scale):

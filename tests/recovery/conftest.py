@@ -1,5 +1,6 @@
 import pytest
 
+from guagua_py.coordination.credentials import cache_folder
 from tests.support.jobs import train, write_table
 
 
@@ -34,3 +35,12 @@ def assert_unharmed(job, tmp_path):
         assert [file.name for file in (tmp_path / "out").iterdir()] == ["model"]
 
     return verify
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    """A cache with the jars, but without the user's own jobs and classes."""
+    (cache := tmp_path / "cache/guagua-py").mkdir(parents=True)
+    (cache / "jars").symlink_to(cache_folder() / "jars")
+    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
+    return cache

@@ -7,7 +7,6 @@ import signal
 import pytest
 
 import nn
-from guagua_py.coordination.credentials import cache_folder
 from tests.support.jobs import cli
 from tests.support.processes import Running, wait_until
 
@@ -63,10 +62,7 @@ def test_ctrl_c_on_a_waiting_role_ends_the_whole_job(settings, tmp_path, znodes)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path, monkeypatch):
-    (cache := tmp_path / "cache/guagua-py").mkdir(parents=True)
-    (cache / "jars").symlink_to(cache_folder() / "jars")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))  # Without the user's own jobs.
+def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path, fresh_cache):
     del settings["zk.servers"]
     with Running(tmp_path, "train", settings | ENDLESS) as run:
         wait_until(lambda: "Iteration" in run.output, "progress")

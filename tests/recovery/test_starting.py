@@ -5,7 +5,6 @@ import sys
 
 import pytest
 
-from guagua_py.coordination.credentials import cache_folder
 from tests.support.jobs import ROOT
 from tests.support.processes import Running, wait_until
 
@@ -47,11 +46,8 @@ def test_the_head_start_waits_for_no_slow_import():
 
 
 def test_the_first_job_keeps_the_classes_and_a_damaged_archive_does_no_harm(
-    settings, tmp_path, monkeypatch, assert_unharmed
+    settings, tmp_path, fresh_cache, assert_unharmed
 ):
-    (cache := tmp_path / "cache/guagua-py").mkdir(parents=True)
-    (cache / "jars").symlink_to(cache_folder() / "jars")
-    monkeypatch.setenv("XDG_CACHE_HOME", str(cache.parent))
     del settings["zk.servers"]
 
     def files_mapped_by_the_server():
@@ -64,7 +60,7 @@ def test_the_first_job_keeps_the_classes_and_a_damaged_archive_does_no_harm(
         return mapped
 
     files_mapped_by_the_server()
-    (archive,) = (cache / "classes").iterdir()
+    (archive,) = (fresh_cache / "classes").iterdir()
     assert str(archive) in files_mapped_by_the_server()
     archive.unlink()
     archive.write_text("not an archive")

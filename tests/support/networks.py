@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from nn.data.encoding import Encoder, Standard, Target
+from nn.data.encoding import Encoder, Levels, Ramps, Standard, Target
+
+LOOKUPS = [Ramps("r", [0, 1, 2, 3, 4, 5], 0.5), Levels("c", ["a", "b", "c"])]
 
 
 def plain_encoder(inputs, outputs=1, task="regression", lookups=()):
