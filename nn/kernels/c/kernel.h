@@ -4,6 +4,7 @@
 #include "ahead.h"
 #include "product.h"
 #include "layout.h"
+#include "packing.h"
 #include "narrow.h"
 #include "functions.h"
 #include "block.h"
@@ -29,7 +30,7 @@ TARGET void EXPORTED(measure)(const Network *net, int64_t sizes[2]) {
 TARGET void EXPORTED(pack)(const Network *net, const float *weights, float *packed) {
     Layout layout;
     lay_out(net, &layout);
-    pack(net, &layout, weights, packed);
+    pack_all(net, &layout, weights, packed);
 }
 
 /* `sums` gets the downhill gradient, then the loss, then the rows' weight. */
@@ -41,8 +42,11 @@ TARGET void EXPORTED(gradient)(const Network *net, const float *packed, const Ro
     memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier call's NaN may linger. */
     FLUSH_TINY_VALUES;
     sum_gradient(&block, rows, seed, sums + layout.flat_size);
+    for (Band band = {0}; next_band(net, &layout, &band);) {
+        unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
+        for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
+    }
     RESTORE_TINY_VALUES;
-    for (long i = 0; i < layout.flat_size; i++) sums[i] = scratch[layout.flat_gradient + i];
 }
 
 /* One step for each batch of `rows`, in place. `totals` gets the loss and the rows' weight. */
@@ -55,13 +59,18 @@ TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *row
     memset(scratch, 0, layout.gradient * sizeof(float));
     Rows batch = *rows;
     FLUSH_TINY_VALUES;
+    pack_all(net, &layout, weights, packed);
     for (long step = 0; step < steps; batch.index += sizes[step++]) {
         double sums[2];
         batch.count = sizes[step];
-        pack(net, &layout, weights, packed);
         sum_gradient(&block, &batch, seeds[step], sums);
         totals[0] += sums[0], totals[1] += sums[1];
-        if (sums[1]) take_step(rule, layout.flat_size, scratch + layout.flat_gradient, sums[1], weights);
+        rule->count += sums[1] != 0;
+        for (Band band = {0}; sums[1] && next_band(net, &layout, &band);) {
+            unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
+            take_step(rule, band.flat, band.size, scratch + layout.band, sums[1], weights + band.flat);
+            pack(net, &layout, &band, weights + band.flat, packed);
+        }
     }
     RESTORE_TINY_VALUES;
 }

@@ -65,6 +65,16 @@ INLINE void forward_turned(const Shape *s, long rows, const float *packed, const
         }
 }
 
+/* Also clears the deltas past the block's last row, which the other loops read. */
+INLINE void add_turned_biases(const Shape *s, long rows, float *deltas, float *biases) {
+    for (long o = 0; o < s->outputs; o++, deltas += s->unit_step) {
+        vec sum = splat(0);
+        for (long row = rows; row % LANES; row++) deltas[row] = 0;
+        for (long row = 0; row < rows; row += LANES) sum += AT(deltas + row);
+        biases[o] += total(sum);
+    }
+}
+
 INLINE void back_turned(const Shape *s, long rows, const float *weights, const float *deltas,
                         const float *inputs, float *slopes, float *gradient) {
     for (long i = 0, step = s->unit_step; i < s->inputs; i++) {

@@ -41,7 +41,7 @@ static TARGET void forward(Block *b, int is_training, uint32_t seed) {
         if (s->wide)
             multiply_in(b, &(Product){
                 .a = inputs_of(b, l), .a_step = 1, .is_sparse = s->skips_zeros,
-                .b = {b->packed + s->by_input, s->out_span, NULL}, .b_panel = s->inputs * PANEL * LANES,
+                .b = {b->packed + s->by_input, s->out_span, NULL}, .b_panel = s->inputs * BAND,
                 .start = b->packed + s->biases, .c = values, .c_row = s->out_span,
                 .rows = b->count, .vectors = vectors_in(s->wide), .depth = s->inputs});
         if (l && is_turned(s - 1)) forward_turned(s, b->count, b->packed, b->scratch + s[-1].activations, values);
@@ -66,21 +66,21 @@ static TARGET void score(Block *b, double totals[2]) {
                             b->scratch + s->activations, b->scratch + s->slopes, targets, weights);
 }
 
-/* Also clears the deltas past the block's last row, which the narrow loops read. */
-INLINE void add_biases(const Shape *s, long rows, float *deltas, float *biases) {
-    for (long row = rows; row % LANES; row++)
-        for (long o = 0; o < s->outputs; o++) deltas[row * s->row_step + o * s->unit_step] = 0;
-    for (long o = 0; o < s->outputs && is_turned(s); o++) {
-        vec sum = splat(0);
-        for (long row = 0; row < rows; row += LANES) sum += AT(deltas + o * s->unit_step + row);
-        biases[o] += total(sum);
+/* The gradient of the spare inputs and of the biases, whose input is 1, with the outputs across the lanes. */
+APART void add_spare(Block *b, int l, const float *deltas, float *sums) {
+    const Shape *s = &b->layout->shapes[l];
+    const Lines inputs = inputs_of(b, l);
+    const long whole = s->whole, count = s->inputs - whole, rows = b->count, span = s->out_span;
+    const float *lines[MAX_BLOCK];
+    vec spare[MAX_BLOCK];
+    for (long row = 0; row < rows; row++) {
+        spare[row] = count ? pick(lane_numbers() < (int32_t)count, AT(line_of(&inputs, row) + whole), splat(1)) : splat(1);
+        lines[row] = deltas + row * span;
     }
-    for (long o = 0, row_step = s->row_step; o < s->outputs && !is_turned(s); o += LANES) {
-        vec sums[4] = {{0}};
-        for (long row = 0; row < rows; row += 4)
-            for (int r = 0; r < 4; r++) sums[r] += AT(deltas + (row + r) * row_step + o);
-        AT(biases + o) += (sums[0] + sums[1]) + (sums[2] + sums[3]);
-    }
+    multiply_in(b, &(Product){
+        .a = {(float *)spare, 1, NULL}, .a_step = LANES, .b = {.list = lines},
+        .start = sums, .start_row = span, .c = sums, .c_row = span,
+        .rows = count + 1, .vectors = vectors_in(s->outputs), .depth = rows});
 }
 
 static TARGET void backward(Block *b) {
@@ -91,7 +91,8 @@ static TARGET void backward(Block *b) {
         float *deltas = b->scratch + s->slopes, *sums = gradient + s->by_output;
         float *inputs = l ? b->scratch + s[-1].activations : NULL, *slopes = l ? b->scratch + s[-1].slopes : NULL;
         fetch_pieces(&b->ahead, 1);
-        add_biases(s, b->count, deltas, gradient + s->biases);
+        if (is_turned(s)) add_turned_biases(s, b->count, deltas, gradient + s->biases);
+        else add_spare(b, l, deltas, gradient + s->spare);
         if (l && is_turned(s - 1)) {
             back_turned(s, b->count, weights, deltas, inputs, slopes, sums);
             continue;
@@ -100,11 +101,11 @@ static TARGET void backward(Block *b) {
             back_from_one(s, b->count, weights, deltas, inputs, slopes, sums);
             continue;
         }
-        const int is_sparse = b->net->layers[l].activation == RELU && is_worth_skipping(s->outputs, s->inputs);
+        const int is_sparse = b->net->layers[l].activation == RELU && is_worth_skipping(s->outputs, s->whole);
         multiply_in(b, &(Product){
             .a = {deltas, s->unit_step, NULL}, .a_step = s->row_step, .is_sparse = is_sparse, .b = inputs_of(b, l),
             .start = sums, .start_row = s->in_span, .c = sums, .c_row = s->in_span,
-            .rows = s->outputs, .vectors = vectors_in(s->inputs), .depth = b->count});
+            .rows = s->outputs, .vectors = vectors_in(s->whole), .depth = b->count});
         if (l == 0) {
             visit_lookups(b, gradient + b->layout->table, deltas, 1);
             break;
@@ -118,7 +119,7 @@ static TARGET void backward(Block *b) {
     }
 }
 
-/* Leaves the flat gradient in the scratch space, and the loss and the rows' weight in `totals`. */
+/* Leaves the packed gradient in the scratch space, and the loss and the rows' weight in `totals`. */
 static TARGET void sum_gradient(Block *b, const Rows *rows, uint32_t seed, double totals[2]) {
     float *gradient = b->scratch + b->layout->gradient;
     memset(gradient, 0, b->layout->gradient_size * sizeof(float));
@@ -129,5 +130,4 @@ static TARGET void sum_gradient(Block *b, const Rows *rows, uint32_t seed, doubl
         score(b, totals);
         backward(b);
     }
-    unpack(b->net, b->layout, gradient, b->scratch + b->layout->flat_gradient);
 }

@@ -2,6 +2,7 @@
  * AVX2 and AVX-512 define LANE_SIGNS, and then name an instruction where GCC would miss it. */
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 #define INLINE static inline __attribute__((always_inline)) TARGET
 #define APART static __attribute__((noinline)) TARGET /* Inlined, its loops would run out of registers. */
@@ -95,6 +96,9 @@ INLINE quad totals(const vec x[4]) {
 INLINE void transpose_four(const float *from, long from_row, float *to, long to_row) {
     quad a = *(quad *)from, b = *(quad *)(from + from_row);
     quad c = *(quad *)(from + 2 * from_row), d = *(quad *)(from + 3 * from_row);
+#if defined(LANE_SIGNS)
+    __asm__("" : "+v"(a), "+v"(b), "+v"(c), "+v"(d)); /* GCC would load them a float at a time. */
+#endif
     quad ab = {a[0], b[0], a[1], b[1]}, cd = {c[0], d[0], c[1], d[1]};
     *(quad *)to = (quad){ab[0], ab[1], cd[0], cd[1]};
     *(quad *)(to + to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
