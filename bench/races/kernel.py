@@ -21,7 +21,7 @@ from nn.kernels.fused import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
 from nn.training.exact import ExactSum, Grid
-from nn.training.shard import unit_rows
+from nn.training.shard import UNIT_ROWS, units_at_once
 
 PEERS = ("torch",)
 BATCHES, SMALL_BATCH, RATE = (512, 1024, 2048, 4096, 8192, 32768), 256, 0.001
@@ -66,7 +66,7 @@ class Case:
 
     def mean_loss(self, weights: np.ndarray) -> float:
         rows = Rows(self.table, np.arange(self.adam_rows))
-        loss, weight = self.kernel.gradient(self.kernel.prepare(weights), rows)[-2:]
+        loss, weight = self.kernel.gradients(self.kernel.prepare(weights), [rows])[0, -2:]
         return loss / weight
 
 
@@ -74,10 +74,10 @@ def our_gradient(case: Case) -> np.ndarray:
     """Over all the rows, as a worker does it, the exact sum included."""
     total = ExactSum(case.weights.size + 2, Grid.around(1e6, 1000))
     prepared = case.kernel.prepare(case.weights)
-    size = unit_rows(case.weights.size)
+    size = UNIT_ROWS * units_at_once(case.weights.size)
     for start in range(0, len(case.table), size):
-        rows = Rows(case.table, np.arange(start, start + size))
-        total.add(case.kernel.gradient(prepared, rows))
+        index = np.arange(start, min(start + size, len(case.table))).reshape(-1, UNIT_ROWS)
+        total.add(case.kernel.gradients(prepared, [Rows(case.table, unit) for unit in index]))
     return total.total[:-2]
 
 

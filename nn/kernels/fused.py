@@ -120,9 +120,9 @@ class FusedKernel:
                 (_Lookup * len(lookups))(*lookups),
             )
         )
-        measure, self._pack, self._gradient, self._descend, self._forward = (
+        measure, self._pack, self._gradients, self._descend, self._forward = (
             getattr(library or load_library(), f"{function}_{instructions}")
-            for function in ("measure", "pack", "gradient", "descend", "forward")
+            for function in ("measure", "pack", "gradients", "descend", "forward")
         )
         sizes = (c_int64 * 2)()
         measure(self._network, sizes)
@@ -134,9 +134,13 @@ class FusedKernel:
         self._pack(self._network, _pointer(weights), packed)
         return packed
 
-    def gradient(self, prepared: Any, rows: Rows, seed: int = 0) -> Array:
-        sums = np.empty(self._program.weight_count + 2)
-        self._gradient(self._network, prepared, *self._inputs(rows), _pointer(sums), c_uint32(seed))
+    def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
+        sums = np.empty((len(units), self._program.weight_count + 2))
+        rows, sizes = _joined(units)
+        self._gradients(
+            *(self._network, prepared, *self._inputs(rows)),
+            *(_pointer(sizes), c_int64(len(sizes)), _pointer(sums), c_uint32(seed)),
+        )
         return sums
 
     def descend(
@@ -146,9 +150,7 @@ class FusedKernel:
 
         Gives the weights, the rule's state, and the sums of the loss and of the rows' weight.
         """
-        first, totals = batches[0][0], np.zeros(2)
-        rows = Rows(first.table, np.concatenate([b.index for b, _ in batches]), first.first_number)
-        sizes = np.array([len(batch.index) for batch, _ in batches], np.int64)
+        (rows, sizes), totals = _joined([batch for batch, _ in batches]), np.zeros(2)
         seeds = np.array([seed for _, seed in batches], np.uint32)
         start = self._narrowed(weights)
         reached = start.copy()
@@ -160,7 +162,7 @@ class FusedKernel:
         adam = _Adam(*rule, float(state.get("count", 0)), *map(_pointer, arrays))
         self._descend(
             *(self._network, self._buffer("packed", self._packed_size), *self._inputs(rows)),
-            *(_pointer(sizes), _pointer(seeds), c_int64(len(sizes)), byref(adam)),
+            *(_pointer(sizes), c_int64(len(sizes)), _pointer(seeds), byref(adam)),
             *(_pointer(reached), _pointer(totals)),
         )
         if adam.count:
@@ -203,6 +205,13 @@ class FusedKernel:
         if not hasattr(self._per_thread, name):
             setattr(self._per_thread, name, _aligned(floats))
         return getattr(self._per_thread, name)
+
+
+def _joined(parts: Sequence[Rows]) -> tuple[Rows, Array]:
+    """Rows of one table, end to end, and the size of each part."""
+    index = np.concatenate([rows.index for rows in parts])
+    sizes = np.array([len(rows.index) for rows in parts], np.int64)
+    return Rows(parts[0].table, index, parts[0].first_number), sizes
 
 
 def _pointer(array: Array) -> c_void_p:

@@ -1,5 +1,6 @@
 """What every kernel offers."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -23,8 +24,8 @@ class Kernel(Protocol):
     def prepare(self, weights: Array) -> Any:
         """The flat float64 weights in the kernel's own form."""
 
-    def gradient(self, prepared: Any, rows: Rows, seed: int = 0) -> Array:
-        """Weighted sums over the rows: the downhill gradient, then the loss, then the weight."""
+    def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
+        """Weighted sums over each unit of one table: the downhill gradient, loss and weight."""
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         """Each row's output sums, before the activation."""

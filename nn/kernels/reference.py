@@ -1,5 +1,7 @@
 """The NumPy kernel. It runs any graph, and in float64 it is the reference for the others."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from guagua_py.wire import Array
@@ -22,7 +24,10 @@ class NumpyKernel:
             sums, _ = self._run(prepared, rows.table[rows.index].astype(self._type), {})
         return np.hstack([sums[head.place] for head in self._program.heads]).astype(np.float64)
 
-    def gradient(self, prepared: list[Array], rows: Rows, seed: int = 0) -> Array:
+    def gradients(self, prepared: list[Array], units: Sequence[Rows], seed: int = 0) -> Array:
+        return np.stack([self._gradient(prepared, rows, seed) for rows in units])
+
+    def _gradient(self, prepared: list[Array], rows: Rows, seed: int) -> Array:
         program, table = self._program, rows.table[rows.index].astype(self._type)
         numbers = rows.index + rows.first_number
         kept = {

@@ -33,17 +33,18 @@ class ExactSum:
         """Without a grid it is a plain sum."""
         self.total, self.peak, self._grid = np.zeros(size), 0.0, grid
 
-    def add(self, term: Array) -> None:
-        """Uses `term` up."""
+    def add(self, terms: Array) -> None:
+        """One in each row. It uses them up."""
         if self._grid:
-            peak = max(float(term.max()), -float(term.min()))
+            peak = max(float(terms.max()), -float(terms.min()))
             if not math.isfinite(peak):
                 self.total[:] = np.nan
                 return
             self.peak = max(self.peak, peak)
             if peak > self._grid.ceiling:
-                np.clip(term, -self._grid.ceiling, self._grid.ceiling, out=term)
+                np.clip(terms, -self._grid.ceiling, self._grid.ceiling, out=terms)
             rounder = 1.5 * 2**52 * self._grid.spacing  # Adding it drops the bits below the grid.
-            term += rounder
-            term -= rounder
-        self.total += term
+            terms += rounder
+            terms -= rounder
+        for term in terms:
+            self.total += term

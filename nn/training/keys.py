@@ -53,7 +53,9 @@ NETWORK_KEYS = (
         "Seeds the weights, the batches and the validation rows."),
     Key("nn.kernel", choice(*KERNEL_NAMES), "auto", "`auto` takes the fastest that the CPU has."),
     Key("nn.threads", integer(1, 1024), None,
-        "Threads in each worker. If unset, the cores are shared out. It never changes the result.",
+        "Threads in each worker. If unset, twice its share of the cores, so "
+        "that a slow worker gets "
+        "those of the others; under Spark, its share. It never changes the result.",
         operational=True),
 )
 

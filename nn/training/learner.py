@@ -2,10 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any, TypeVar
+from functools import partial
+from itertools import chain, islice
+from typing import TypeVar
 
 import numpy as np
 
@@ -20,7 +22,7 @@ from nn.training.descent import Descent
 from nn.training.exact import ExactSum, Grid
 from nn.training.presets import precision
 from nn.training.setup import Setup
-from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, unit_rows
+from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, units_at_once
 from nn.training.stopping import SCORE_BINS, score_histogram
 
 T = TypeVar("T")
@@ -36,10 +38,14 @@ def count_terms(setup: Setup) -> int:
     return setup.bags * max(units, pieces)
 
 
-def _share_of_cores(settings: Settings) -> int:
-    """A launcher states a role's share in `OMP_NUM_THREADS`."""
+def count_threads(settings: Settings) -> int:
+    """A launcher states a role's share of the cores in `OMP_NUM_THREADS`."""
     stated = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, int(stated) if stated.isdecimal() else CORES // settings["worker.number"])
+    share = max(1, int(stated) if stated.isdecimal() else CORES // settings["worker.number"])
+    # With threads to spare, a slow worker gets the cores of those that wait for it. But the other
+    # cores of a cluster's machine belong to other jobs.
+    default = share if settings["launcher"] == "spark" else max(share, min(2 * share, CORES))
+    return settings["nn.threads"] or default
 
 
 def _draws(setup: Setup) -> int:
@@ -57,7 +63,7 @@ class Learner:
         self.settings, self.descent = settings, Descent(settings, setup.recipe, setup.program)
         self._setup, self._shards = setup, shards
         self._kernel = make_kernel(setup.program, precision(settings), settings["nn.kernel"])
-        self._threads = settings["nn.threads"] or _share_of_cores(settings)
+        self._threads = count_threads(settings)
         self._pool = ThreadPoolExecutor(self._threads)
         self._drawn: dict[int, tuple[int, Array]] = {}
         self.begin(1, None)
@@ -74,10 +80,8 @@ class Learner:
         for bag, prepared in enumerate(map(self._kernel.prepare, bags)):
             seed, units = self._seed(bag, step), self._units(bag, step)
 
-            def compute(rows: Rows, prepared: Any = prepared, seed: int = seed) -> Array:
-                return self._kernel.gradient(prepared, rows, seed)
-
-            totals.append(self._add_up(bags.shape[1] + 2, compute, self._counted(units, bag)))
+            compute = partial(self._kernel.gradients, prepared, seed=seed)
+            totals.append(self._add_up(bags.shape[1] + 2, compute, self._in_calls(units, bag)))
         self.loss += sum(float(total[-2]) for total in totals)
         self.weight += sum(float(total[-1]) for total in totals)
         return totals[0][:-2] if len(totals) == 1 else np.concatenate([t[:-2] for t in totals])
@@ -118,9 +122,9 @@ class Learner:
                 histogram = (
                     score_histogram(outputs[:, width - 1], tail[:, 0], tail[:, -1]) if ranks else ()
                 )
-            return np.concatenate([sums, histogram])
+            return np.concatenate([sums, histogram])[np.newaxis]
 
-        units = (rows for shard in self._shards for rows in shard.units(VALIDATE, UNIT_ROWS))
+        units = (rows for shard in self._shards for rows in shard.units(VALIDATE))
         return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
 
     def _takes_small_steps(self) -> bool:
@@ -143,34 +147,38 @@ class Learner:
         places = shard.training_rows(self._drawn[bag][1][place])
         return Rows(shard.table, np.sort(places), shard.first_number)
 
-    def _units(self, bag: int, step: int) -> Iterable[Rows]:
+    def _units(self, bag: int, step: int) -> Iterator[Rows]:
         if not self._setup.recipe.batch_size:
-            return self._shards[0].units(TRAIN, unit_rows(self._setup.program.weight_count))
+            return self._shards[0].units(TRAIN)
         batch = self._batch(bag, step)
         return (
             replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])
             for start in range(0, len(batch.index), _BATCH_UNIT_ROWS)
         )
 
-    def _counted(self, units: Iterable[Rows], bag: int) -> Iterator[Rows]:
-        for rows in units:
-            self.rows += len(rows.index) * (bag == 0)
-            yield rows
+    def _in_calls(self, units: Iterator[Rows], bag: int) -> Iterator[list[Rows]]:
+        setup = self._setup
+        count = 1 if setup.recipe.batch_size else units_at_once(setup.program.weight_count)
+        while some := list(islice(units, count)):
+            self.rows += sum(len(rows.index) for rows in some) * (bag == 0)
+            yield some
 
-    def _add_up(self, size: int, compute: Callable[[Rows], Array], units: Iterable[Rows]) -> Array:
+    def _add_up(self, size: int, compute: Callable[[T], Array], tasks: Iterator[T]) -> Array:
         total = ExactSum(size, self._grid)
-        for term in (
-            map(compute, units) if self._threads == 1 else self._in_parallel(compute, units)
-        ):
-            total.add(term)
+        for terms in self._in_parallel(compute, tasks):
+            total.add(terms)
         self.peak = max(self.peak, total.peak)
         return total.total
 
-    def _in_parallel(self, compute: Callable[[Rows], T], units: Iterable[Rows]) -> Iterator[T]:
+    def _in_parallel(self, compute: Callable[[T], Array], tasks: Iterator[T]) -> Iterator[Array]:
         """In order, with few results waiting, so that memory does not grow with the rows."""
-        running: deque[Future[T]] = deque()
-        for rows in units:
-            running.append(self._pool.submit(compute, rows))
+        first = list(islice(tasks, 2))
+        if self._threads == 1 or len(first) < 2:
+            yield from map(compute, chain(first, tasks))
+            return
+        running: deque[Future[Array]] = deque()
+        for task in chain(first, tasks):
+            running.append(self._pool.submit(compute, task))
             if len(running) > 2 * self._threads:
                 yield running.popleft().result()
         while running:

@@ -23,9 +23,9 @@ UNIT_ROWS = 8192
 _UNSEEN_RATE = 0.005
 
 
-def unit_rows(weight_count: int) -> int:
-    """The rows of one call to the kernel. A tiny network takes more, to pay for the call."""
-    return UNIT_ROWS * min(8, max(1, 2048 // weight_count))
+def units_at_once(weight_count: int) -> int:
+    """In one call to the kernel. A small network takes several, to pay for the call."""
+    return min(16, max(1, (1 << 15) // weight_count))
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,13 @@ class Shard:
     first_number: int
     """Of its first row, among all the rows of its part."""
 
-    def units(self, use: int, size: int) -> Iterator[Rows]:
+    def units(self, use: int) -> Iterator[Rows]:
         """The rows in pieces that never cross a split, so that the data alone decides them."""
         end = 0
         for count in self.split_rows:
             first, end = end, end + count
-            for start in range(first, end, size):
-                index = np.flatnonzero(self.uses[start : min(end, start + size)] == use)
+            for start in range(first, end, UNIT_ROWS):
+                index = np.flatnonzero(self.uses[start : min(end, start + UNIT_ROWS)] == use)
                 if len(index):
                     yield Rows(self.table, index + start, self.first_number)
 

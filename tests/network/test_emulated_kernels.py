@@ -11,7 +11,7 @@ from nn.kernels import Rows
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from tests.support.jobs import ROOT
-from tests.support.networks import LOOKUPS, plain_encoder, random_rows
+from tests.support.networks import LOOKUPS, gradient, plain_encoder, random_rows
 from tests.support.services import require
 
 HERE = ROOT / "tests/network/emulated"
@@ -32,7 +32,7 @@ def test_the_portable_path_uses_neon_on_arm_and_agrees_with_the_reference(tmp_pa
     given = weights.astype(np.float32).tobytes() + table.tobytes()
     sums = np.frombuffer(subprocess.check_output(["qemu-aarch64", tmp_path / "a"], input=given))
     reference = NumpyKernel(program)
-    expected = reference.gradient(reference.prepare(weights), Rows(table, np.arange(99)))
+    expected = gradient(reference, weights, Rows(table, np.arange(99)))
     np.testing.assert_allclose(sums, expected, rtol=1e-4, atol=1e-4)
 
 
@@ -95,7 +95,7 @@ def test_the_avx512_path_agrees_with_the_reference(tmp_path):
         table = random_rows(encoder, 107, np.random.default_rng(0))
         cases.append(in_c(program))
         given += [weights.astype(np.float32), table.ravel()]
-        expected.append(reference.gradient(reference.prepare(weights), Rows(table, np.arange(107))))
+        expected.append(gradient(reference, weights, Rows(table, np.arange(107))))
     (tmp_path / "cases.h").write_text(f"static const Case CASES[] = {{{', '.join(cases)}}};\n")
     (tmp_path / "given").write_bytes(np.concatenate(given).tobytes())
     (tmp_path / "bochsrc").write_text(BOCHS)

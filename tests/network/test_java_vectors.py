@@ -95,7 +95,7 @@ def test_networks(case, flat_spot, gradient):
     table = np.column_stack([case["inputs"], case["ideals"], np.ones(len(case["inputs"]))])
     kernel, rows = NumpyKernel(program), Rows(table, np.arange(len(table)))
     weights = kernel.prepare(np.array(case["weights"]))
-    sums = kernel.gradient(weights, rows)
+    sums = kernel.gradients(weights, [rows])[0]
     np.testing.assert_allclose(
         program.activate(kernel.forward(weights, rows)), case["predictions"], rtol=1e-12
     )

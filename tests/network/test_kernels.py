@@ -18,7 +18,7 @@ from nn.training.application import NNApplication
 from nn.training.descent import Descent
 from nn.training.recipe import make_recipe
 from tests.support.jobs import ROOT
-from tests.support.networks import LOOKUPS, plain_encoder, random_rows
+from tests.support.networks import LOOKUPS, gradient, plain_encoder, random_rows
 from tests.support.services import require
 
 ACTIVATIONS = ["linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish"]
@@ -40,7 +40,7 @@ def assert_gradient_is_the_slope(graph, encoder, scale):
     rows = Rows(random_rows(encoder, 9, random), np.arange(9))
 
     def sums(at):
-        return kernel.gradient(kernel.prepare(at), rows, seed=3)
+        return gradient(kernel, at, rows, seed=3)
 
     slopes = [
         (sums(weights - h)[-2] - sums(weights + h)[-2]) / 2e-6 for h in 1e-6 * np.eye(len(weights))
@@ -116,11 +116,11 @@ def test_c_agrees_with_the_reference(
     rows = Rows(table, random.permutation(240)[:count], first_number=2**33)
     assert fused.can_run(program)
     ours, reference = make_fused(program), NumpyKernel(program)
-    for method, extra in (("gradient", [77]), ("forward", [])):
+    for method, given in (("gradients", ([rows], 77)), ("forward", (rows,))):
         actual, expected = (
-            getattr(k, method)(k.prepare(weights), rows, *extra) for k in (ours, reference)
+            getattr(k, method)(k.prepare(weights), *given) for k in (ours, reference)
         )
-        size = abs(expected[:-2] if extra else expected).max(initial=1)
+        size = abs(expected[0, :-2] if method == "gradients" else expected).max(initial=1)
         np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5 * size)
 
 
@@ -142,7 +142,7 @@ def test_each_kind_of_product_agrees_with_the_reference(make_fused, sizes, activ
     weights = draw_weights(program, 0)
     rows = Rows(random_rows(encoder, 301, np.random.default_rng(0)), np.arange(301))
     actual, expected = (
-        k.gradient(k.prepare(weights), rows) for k in (make_fused(program), NumpyKernel(program))
+        gradient(k, weights, rows) for k in (make_fused(program), NumpyKernel(program))
     )
     np.testing.assert_allclose(actual, expected, rtol=1e-4, atol=1e-5 * abs(expected[:-2]).max())
 
@@ -156,7 +156,7 @@ def test_each_kind_of_product_agrees_with_the_reference(make_fused, sizes, activ
 )
 def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     encoder = plain_encoder(11, 3, "multiclass", LOOKUPS)
-    program = compile_graph(nn.Graph.layered([20], "tanh", 0.2), encoder)
+    program = compile_graph(nn.Graph.layered([70], "tanh", 0.2), encoder)
     settings = configure(NNApplication, values)
     descent = Descent(settings, make_recipe(settings, 1000, 1), program)
     table = random_rows(encoder, 200, np.random.default_rng(0))
@@ -166,7 +166,7 @@ def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     start = weights = draw_weights(program, 0)
     reference, state, totals = NumpyKernel(program), {}, 0
     for rows, seed in batches:
-        sums = reference.gradient(reference.prepare(weights), rows, seed)
+        sums = gradient(reference, weights, rows, seed)
         weights, state = descent.step(weights, sums[:-2], sums[-1], state, 2)
         totals += sums[-2:]
 
@@ -188,7 +188,7 @@ def test_a_nan_reaches_the_loss(make_fused, activation):
     )
     weights, kernel = np.append(np.ones(program.weight_count - 1), np.nan), make_fused(program)
     rows = Rows(random_rows(encoder, 4, np.random.default_rng(0)), np.arange(4))
-    assert np.isnan(kernel.gradient(kernel.prepare(weights), rows)[-2])
+    assert np.isnan(gradient(kernel, weights, rows)[-2])
 
 
 READ_UP_TO_A_GUARD_PAGE = """
@@ -209,7 +209,7 @@ for inputs in (1, 3, 9, 65):
         table = page[-7 * program.row_width :].reshape(7, -1)
         table[:] = 1
         prepared = kernel.prepare(np.ones(program.weight_count))
-        assert kernel.gradient(prepared, Rows(table, np.arange(7)))[-1] == 7
+        assert kernel.gradients(prepared, [Rows(table, np.arange(7))])[0, -1] == 7
 """
 
 
@@ -224,9 +224,22 @@ def test_a_row_is_not_touched_by_its_neighbours(make_fused, hidden):
     program = compile_graph(nn.Graph.layered([hidden]), encoder := plain_encoder(9))
     kernel, table = make_fused(program), random_rows(encoder, 40, np.random.default_rng(0))
     prepared, rows = kernel.prepare(draw_weights(program, 0)), Rows(table, np.arange(1, 40, 2))
-    clean = kernel.gradient(prepared, rows)
+    clean = kernel.gradients(prepared, [rows])
     table[::2] = np.nan
-    assert np.array_equal(kernel.gradient(prepared, rows), clean)
+    assert np.array_equal(kernel.gradients(prepared, [rows]), clean)
+
+
+@pytest.mark.parametrize("hidden", [2, 70])
+def test_units_in_one_call_get_the_bits_that_they_get_alone(make_fused, hidden):
+    encoder = plain_encoder(11, lookups=LOOKUPS * (hidden > 2))
+    program = compile_graph(nn.Graph.layered([hidden], "tanh", 0.2 * (hidden > 2)), encoder)
+    kernel, weights = make_fused(program), draw_weights(program, 0)
+    table = random_rows(encoder, 400, np.random.default_rng(0))
+    table[0, 0] = np.nan
+    units = [Rows(table, index, 7) for index in np.split(np.arange(400), [101, 104])]
+    together = kernel.gradients(kernel.prepare(weights), units, 3)
+    assert np.isnan(together[0, -2])
+    assert np.array_equal(together[1:], [gradient(kernel, weights, rows, 3) for rows in units[1:]])
 
 
 @pytest.mark.parametrize("index", [[4], [-1]])

@@ -30,3 +30,7 @@ def random_rows(encoder, count, random):
         for t in encoder.targets
     ]
     return np.column_stack([*columns, random.uniform(0, 2, count)]).astype(np.float32)
+
+
+def gradient(kernel, weights, rows, seed=0):
+    return kernel.gradients(kernel.prepare(weights), [rows], seed)[0]

@@ -16,8 +16,8 @@ def test_a_sum_on_the_grid_ignores_order_and_grouping(seed, count, scale):
     def total(groups):
         sums = [ExactSum(5, grid) for _ in groups]
         for partial, group in zip(sums, groups, strict=True):
-            for term in group:
-                partial.add(term.copy())
+            for start in range(0, len(group), 3):
+                partial.add(group[start : start + 3].copy())
         return sum(partial.total for partial in sums)
 
     assert total([terms]).tobytes() == total(np.array_split(random.permutation(terms), 7)).tobytes()

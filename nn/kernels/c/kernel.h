@@ -33,25 +33,30 @@ TARGET void EXPORTED(pack)(const Network *net, const float *weights, float *pack
     pack_all(net, &layout, weights, packed);
 }
 
-/* `sums` gets the downhill gradient, then the loss, then the rows' weight. */
-TARGET void EXPORTED(gradient)(const Network *net, const float *packed, const Rows *rows,
-                               float *scratch, double *sums, uint32_t seed) {
+/* For each of the `units` that `rows` is cut into, `sums` gets the downhill gradient, then the loss,
+ * then the rows' weight. */
+TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const Rows *rows, float *scratch,
+                                const int64_t *sizes, int64_t units, double *sums, uint32_t seed) {
     Layout layout;
     lay_out(net, &layout);
     Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
-    memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier call's NaN may linger. */
+    Rows unit = *rows;
     FLUSH_TINY_VALUES;
-    sum_gradient(&block, rows, seed, sums + layout.flat_size);
-    for (Band band = {0}; next_band(net, &layout, &band);) {
-        unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
-        for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
+    for (long at = 0; at < units; unit.index += sizes[at++], sums += layout.flat_size + 2) {
+        unit.count = sizes[at];
+        memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier NaN may linger. */
+        sum_gradient(&block, &unit, seed, sums + layout.flat_size);
+        for (Band band = {0}; next_band(net, &layout, &band);) {
+            unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
+            for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
+        }
     }
     RESTORE_TINY_VALUES;
 }
 
 /* One step for each batch of `rows`, in place. `totals` gets the loss and the rows' weight. */
 TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *rows, float *scratch,
-                              const int64_t *sizes, const uint32_t *seeds, int64_t steps,
+                              const int64_t *sizes, int64_t steps, const uint32_t *seeds,
                               Adam *rule, float *weights, double totals[2]) {
     Layout layout;
     lay_out(net, &layout);

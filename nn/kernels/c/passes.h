@@ -3,6 +3,7 @@
 /* One-hot and binned inputs never become columns: each picks two neighbouring table entries. */
 INLINE void visit_lookups(const Block *b, float *table, float *sums, const int is_backward) {
     const Shape *s = &b->layout->shapes[0];
+    const long outputs = s->outputs;
     for (int i = 0; i < b->net->lookup_count; i++) {
         const int size = b->net->lookups[i].size;
         for (long row = 0; row < b->count; row++) {
@@ -11,12 +12,16 @@ INLINE void visit_lookups(const Block *b, float *table, float *sums, const int i
             long entry = (long)position;
             float share = position - entry, *low = table + entry * s->out_span;
             float *high = low + s->out_span, *line = sums + row * s->row_step;
-            for (long o = 0; o < s->outputs; o += LANES)
-                if (is_backward) AT(low + o) += (1 - share) * AT(line + o);
-                else AT(line + o) += (1 - share) * AT(low + o);
-            for (long o = 0; share > 0 && o < s->outputs; o += LANES)
-                if (is_backward) AT(high + o) += share * AT(line + o);
-                else AT(line + o) += share * AT(high + o);
+            if (share > 0)
+                for (long o = 0; o < outputs; o += LANES) {
+                    const vec part = AT(line + o);
+                    if (is_backward) AT(low + o) += (1 - share) * part, AT(high + o) += share * part;
+                    else AT(line + o) = part + (1 - share) * AT(low + o) + share * AT(high + o);
+                }
+            else
+                for (long o = 0; o < outputs; o += LANES)
+                    if (is_backward) AT(low + o) += AT(line + o);
+                    else AT(line + o) += AT(low + o);
         }
         table += (size + 1) * s->out_span;
     }

@@ -17,6 +17,7 @@ int main(void) {
     measure_portable(&net, sizes);
     float *packed = calloc(sizes[0], sizeof(float)), *scratch = calloc(sizes[1], sizeof(float));
     pack_portable(&net, given, packed);
-    gradient_portable(&net, packed, &(Rows){given + WEIGHTS, index, ROWS, 0, ROWS}, scratch, sums, 0);
+    const Rows rows = {given + WEIGHTS, index, ROWS, 0, ROWS};
+    gradients_portable(&net, packed, &rows, scratch, &rows.count, 1, sums, 0);
     return !fwrite(sums, sizeof sums, 1, stdout);
 }

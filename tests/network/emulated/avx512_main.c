@@ -38,7 +38,8 @@ __attribute__((section(".entry"))) void start(void) {
         float *packed = memset((void *)FREE, 0, 4 * sizes[0]), *scratch = packed + sizes[0];
         double *sums = (double *)(scratch + sizes[1]);
         pack_avx512(&c->net, given, packed);
-        gradient_avx512(&c->net, packed, &(Rows){given + c->weights, index, c->rows, 0, c->rows}, scratch, sums, 0);
+        const Rows rows = {given + c->weights, index, c->rows, 0, c->rows};
+        gradients_avx512(&c->net, packed, &rows, scratch, &rows.count, 1, sums, 0);
         given += c->weights + c->rows * c->net.row_width;
         put('\n'), put('=');
         for (long i = 0; i < c->weights + 2; i++) {
