@@ -18,6 +18,9 @@ from nn.evaluation.reasons import Reasons
 from nn.evaluation.scoring import ScoredTable
 from nn.model.model import Model
 
+# A sign alone, as in a number or a key, calls nothing.
+_FORMULA = r"(?s)^\s*(=|[-+@].*[(|!])"
+
 
 def prediction_frame(model: Model, batch: Batch, reasons: Reasons | None = None) -> pl.DataFrame:
     """The kept columns, then `prediction`, the scores and the reasons of each label."""
@@ -58,7 +61,16 @@ def predictions(table: ScoredTable, reasons: Reasons | None = None) -> Iterator[
 
 def write_text(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     for number, frame in enumerate(frames):
-        stream.write(frame.write_csv(include_header=number == 0).encode())
+        safe = pl.DataFrame([_as_text(column) for column in frame])
+        safe.columns = _as_text(pl.Series(frame.columns)).to_list()
+        stream.write(safe.write_csv(include_header=number == 0).encode())
+
+
+def _as_text(cells: pl.Series) -> pl.Series:
+    """A spreadsheet would run a formula, but shows one that follows an apostrophe."""
+    if cells.dtype not in (pl.String, pl.Categorical, pl.Enum):
+        return cells
+    return cells.cast(pl.String).str.replace(_FORMULA, "'$0")
 
 
 def write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:

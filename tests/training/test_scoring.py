@@ -70,6 +70,18 @@ def test_predict_keeps_columns_and_order_and_needs_no_label(scored, tmp_path):
     assert (written["prediction"] == np.where(scores > 0.5, "bad", "good")).all()
 
 
+def test_predict_writes_no_formula_and_leaves_keys_as_they_are(scored, tmp_path):
+    formulas = ["=1+1", ' =HYPERLINK("x")', "+SUM(A1)", "-2+3+cmd|'/c calc'!A0", "@SUM(\nA1)"]
+    keys = ["-5", "+44 20 7946 0000", "-a_B9", "@user", "a=b", "-"]
+    frame = pl.DataFrame({"=id": formulas + keys}).with_columns(x=1, kind=pl.lit("a"))
+    frame.write_parquet(tmp_path / "t.parquet")
+    command = ("predict", scored[0] / "m", tmp_path / "t.parquet", "--keep", "=id")
+    written = pl.read_csv(cli(*command).out.encode())
+    assert written["'=id"].to_list() == [f"'{text}" for text in formulas] + keys
+    assert cli(*command, "-o", tmp_path / "out.parquet").status == 0
+    assert pl.read_parquet(tmp_path / "out.parquet")["=id"].to_list() == formulas + keys
+
+
 def test_predict_from_hdfs_to_parquet_on_hdfs(scored, hdfs):
     folder, frame, scores = scored
     assert (
