@@ -79,5 +79,8 @@ class Descent:
         if not l1 and not l2:
             return gradient
         bags = weights.astype(self._type).reshape(-1, self._program.weight_count)
-        pull = rows * l1 * np.sign(bags) + (rows * l2 * bags if l2 else 0)
-        return gradient - (pull * self._program.penalised).ravel()
+        pull = rows * l1 * np.sign(bags)
+        if l2:
+            pull += rows * l2 * bags
+        pull *= self._program.penalised
+        return gradient - pull.ravel()

@@ -124,7 +124,7 @@ class Learner:
                 )
             return np.concatenate([sums, histogram])[np.newaxis]
 
-        units = (rows for shard in self._shards for rows in shard.units(VALIDATE))
+        units = (rows for shard in self._shards for rows in shard.units[VALIDATE])
         return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
 
     def _takes_small_steps(self) -> bool:
@@ -149,7 +149,7 @@ class Learner:
 
     def _units(self, bag: int, step: int) -> Iterator[Rows]:
         if not self._setup.recipe.batch_size:
-            return self._shards[0].units(TRAIN)
+            return iter(self._shards[0].units[TRAIN])
         batch = self._batch(bag, step)
         return (
             replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])

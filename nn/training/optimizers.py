@@ -3,6 +3,7 @@
 Gradients point downhill. Java's four rules take the sum over the rows; the others take the mean.
 """
 
+import math
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -135,8 +136,8 @@ class Adam(Optimizer):
         count = float(state.get("count", 0)) + 1
         mean = self.momentum * _recall(state, "mean", gradient) + (1 - self.momentum) * gradient
         squares = 0.999 * _recall(state, "squares", gradient) + 0.001 * gradient**2
-        spread = np.sqrt(squares / (1 - 0.999**count)) + 1e-8
-        step = rate / (1 - self.momentum**count) * mean / spread
+        bias = math.sqrt(1 - 0.999**count)
+        step = rate * bias / (1 - self.momentum**count) * mean / (np.sqrt(squares) + 1e-8 * bias)
         return step, {"mean": mean, "squares": squares, "count": np.array(count)}
 
 
@@ -147,7 +148,7 @@ class AdamW(Adam):
         self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
     ) -> tuple[Array, Arrays]:
         step, state = super().step(weights, gradient, state, rate, rows)
-        return step - rate * self.decay * weights, state
+        return step - rate * self.decay * weights.astype(step.dtype), state
 
 
 OPTIMIZERS: dict[str, type[Optimizer]] = {

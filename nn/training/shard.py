@@ -1,7 +1,9 @@
 """A worker's encoded rows, and what each is for."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -33,19 +35,10 @@ class Shard:
     table: Array
     uses: Array
     """`TRAIN`, `VALIDATE` or `UNUSED` for each row."""
-    split_rows: Sequence[int]
+    units: dict[int, list[Rows]]
+    """The rows of each use, in pieces that never cross a split: the data alone decides them."""
     first_number: int
     """Of its first row, among all the rows of its part."""
-
-    def units(self, use: int) -> Iterator[Rows]:
-        """The rows in pieces that never cross a split, so that the data alone decides them."""
-        end = 0
-        for count in self.split_rows:
-            first, end = end, end + count
-            for start in range(first, end, UNIT_ROWS):
-                index = np.flatnonzero(self.uses[start : min(end, start + UNIT_ROWS)] == use)
-                if len(index):
-                    yield Rows(self.table, index + start, self.first_number)
 
     def training_rows(self, numbers: Array) -> Array:
         """The places of those of these rows that are ours and for training."""
@@ -55,8 +48,23 @@ class Shard:
 
 
 def open_shard(folder: Path, part: str, content: Json, width: int, kind: str) -> Shard:
-    table = map_array(folder / f"{part}.rows", kind).reshape(-1, width)
-    return Shard(table, map_array(folder / f"{part}.uses", "uint8"), **content)
+    table, first_number = (
+        map_array(folder / f"{part}.rows", kind).reshape(-1, width),
+        content["first_number"],
+    )
+    starts = [
+        start
+        for first, end in pairwise(accumulate(content["split_rows"], initial=0))
+        for start in range(first, end, UNIT_ROWS)
+    ]
+
+    def units(use: int) -> list[Rows]:
+        index = map_array(folder / f"{part}.index{use}", "int64")
+        pieces = np.split(index, np.searchsorted(index, starts))
+        return [Rows(table, piece, first_number) for piece in pieces if len(piece)]
+
+    uses = map_array(folder / f"{part}.uses", "uint8")
+    return Shard(table, uses, {use: units(use) for use in (TRAIN, VALIDATE)}, first_number)
 
 
 class ShardWriter:
@@ -71,16 +79,20 @@ class ShardWriter:
 
     def write(self, parsed: Path, folder: Path, splits: Sequence[int]) -> Json:
         """Returns what `open_shard` needs besides the files."""
-        rows = dict.fromkeys(splits, 0)
-        with (
-            (folder / f"{self._part}.rows").open("wb") as table,
-            (folder / f"{self._part}.uses").open("wb") as uses,
-        ):
+        rows, written = dict.fromkeys(splits, 0), 0
+        with ExitStack() as stack:
+            table, uses, *indexes = (
+                stack.enter_context((folder / f"{self._part}.{name}").open("wb"))
+                for name in ("rows", "uses", f"index{TRAIN}", f"index{VALIDATE}")
+            )
             for split, batch in read_batches(parsed):
                 encoded, use = self._encode(batch, split, rows[split])
                 table.write(encoded.data)
                 uses.write(use.data)
+                for wanted, index in zip((TRAIN, VALIDATE), indexes, strict=True):
+                    index.write((np.flatnonzero(use == wanted) + written).data)
                 rows[split] += batch.rows
+                written += batch.rows
         first = int(self._ends[splits[0]]) if splits and self._setup.rows else 0
         return {"split_rows": list(rows.values()), "first_number": first}
 
