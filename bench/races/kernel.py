@@ -62,6 +62,8 @@ class Case:
         shape = (network.rows, encoder.row_width)
         self.table = np.random.default_rng(0).standard_normal(shape, np.float32)
         self.table[:, -2], self.table[:, -1] = self.table[:, : len(classes)].argmax(axis=1), 1
+        index = np.arange(network.rows).reshape(-1, UNIT_ROWS)
+        self.units = [Rows(self.table, unit) for unit in index]
         self.adam_rows = min(network.rows, 1 << 16)
 
     def mean_loss(self, weights: np.ndarray) -> float:
@@ -74,10 +76,9 @@ def our_gradient(case: Case) -> np.ndarray:
     """Over all the rows, as a worker does it, the exact sum included."""
     total = ExactSum(case.weights.size + 2, Grid.around(1e6, 1000))
     prepared = case.kernel.prepare(case.weights)
-    size = UNIT_ROWS * units_at_once(case.weights.size)
-    for start in range(0, len(case.table), size):
-        index = np.arange(start, min(start + size, len(case.table))).reshape(-1, UNIT_ROWS)
-        total.add(case.kernel.gradients(prepared, [Rows(case.table, unit) for unit in index]))
+    count = units_at_once(case.weights.size)
+    for start in range(0, len(case.units), count):
+        total.add(case.kernel.gradients(prepared, case.units[start : start + count]))
     return total.total[:-2]
 
 

@@ -136,21 +136,19 @@ class FusedKernel:
 
     def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
         sums = np.empty((len(units), self._program.weight_count + 2))
-        rows, sizes = _joined(units)
         self._gradients(
-            *(self._network, prepared, *self._inputs(rows)),
-            *(_pointer(sizes), c_int64(len(sizes)), _pointer(sums), c_uint32(seed)),
+            self._network, prepared, *self._inputs(units), _pointer(sums), c_uint32(seed)
         )
         return sums
 
     def descend(
         self, weights: Array, state: Arrays, rule: AdamRule, batches: Sequence[tuple[Rows, int]]
     ) -> tuple[Array, Arrays, Array]:
-        """An Adam step for each batch of one table, with its seed, and no return to Python.
+        """An Adam step for each batch, with its seed, and no return to Python.
 
         Gives the weights, the rule's state, and the sums of the loss and of the rows' weight.
         """
-        (rows, sizes), totals = _joined([batch for batch, _ in batches]), np.zeros(2)
+        rows, totals = [batch for batch, _ in batches], np.zeros(2)
         seeds = np.array([seed for _, seed in batches], np.uint32)
         start = self._narrowed(weights)
         reached = start.copy()
@@ -162,8 +160,7 @@ class FusedKernel:
         adam = _Adam(*rule, float(state.get("count", 0)), *map(_pointer, arrays))
         self._descend(
             *(self._network, self._buffer("packed", self._packed_size), *self._inputs(rows)),
-            *(_pointer(sizes), c_int64(len(sizes)), _pointer(seeds), byref(adam)),
-            *(_pointer(reached), _pointer(totals)),
+            *(_pointer(seeds), byref(adam), _pointer(reached), _pointer(totals)),
         )
         if adam.count:
             state = {"mean": mean, "squares": squares, "count": np.array(adam.count)}
@@ -173,7 +170,9 @@ class FusedKernel:
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
-        self._forward(self._network, prepared, *self._inputs(rows), _pointer(sums))
+        self._forward(
+            self._network, prepared, byref(self._described(rows)), self._scratch(), _pointer(sums)
+        )
         return sums
 
     def _narrowed(self, vector: Array) -> Array:
@@ -183,7 +182,11 @@ class FusedKernel:
         with np.errstate(over="ignore"):  # Divergence shows as a loss that is not finite.
             return vector.astype(np.float32, order="C")
 
-    def _inputs(self, rows: Rows) -> tuple[Any, Any]:
+    def _inputs(self, parts: Sequence[Rows]) -> tuple[Any, c_int64, Any]:
+        described = (_Rows * len(parts))(*map(self._described, parts))
+        return described, c_int64(len(parts)), self._scratch()
+
+    def _described(self, rows: Rows) -> _Rows:
         """C trusts its arguments, so they are checked here."""
         table, index = rows.table, rows.index
         if not (
@@ -195,23 +198,18 @@ class FusedKernel:
             and (index.size == 0 or index.view(np.uint64).max() < len(table))
         ):
             raise ValueError("the rows do not have the kernel's layout")
-        described = _Rows(
+        return _Rows(
             table.ctypes.data, index.ctypes.data, len(index), rows.first_number, len(table)
         )
-        return byref(described), self._buffer("scratch", self._scratch_size)
+
+    def _scratch(self) -> Any:
+        return self._buffer("scratch", self._scratch_size)
 
     def _buffer(self, name: str, floats: int) -> Any:
         """This thread's own, kept from call to call."""
         if not hasattr(self._per_thread, name):
             setattr(self._per_thread, name, _aligned(floats))
         return getattr(self._per_thread, name)
-
-
-def _joined(parts: Sequence[Rows]) -> tuple[Rows, Array]:
-    """Rows of one table, end to end, and the size of each part."""
-    index = np.concatenate([rows.index for rows in parts])
-    sizes = np.array([len(rows.index) for rows in parts], np.int64)
-    return Rows(parts[0].table, index, parts[0].first_number), sizes
 
 
 def _pointer(array: Array) -> c_void_p:

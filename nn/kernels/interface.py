@@ -25,7 +25,7 @@ class Kernel(Protocol):
         """The flat float64 weights in the kernel's own form."""
 
     def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
-        """Weighted sums over each unit of one table: the downhill gradient, loss and weight."""
+        """Weighted sums over each unit: the downhill gradient, loss and weight."""
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         """Each row's output sums, before the activation."""

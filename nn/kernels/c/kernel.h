@@ -33,19 +33,16 @@ TARGET void EXPORTED(pack)(const Network *net, const float *weights, float *pack
     pack_all(net, &layout, weights, packed);
 }
 
-/* For each of the `units` that `rows` is cut into, `sums` gets the downhill gradient, then the loss,
- * then the rows' weight. */
-TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const Rows *rows, float *scratch,
-                                const int64_t *sizes, int64_t units, double *sums, uint32_t seed) {
+/* For each of `count` units, `sums` gets the downhill gradient, then the loss, then the rows' weight. */
+TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const Rows *units, int64_t count,
+                                float *scratch, double *sums, uint32_t seed) {
     Layout layout;
     lay_out(net, &layout);
     Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
-    Rows unit = *rows;
     FLUSH_TINY_VALUES;
-    for (long at = 0; at < units; unit.index += sizes[at++], sums += layout.flat_size + 2) {
-        unit.count = sizes[at];
+    for (const Rows *unit = units; unit < units + count; unit++, sums += layout.flat_size + 2) {
         memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier NaN may linger. */
-        sum_gradient(&block, &unit, seed, sums + layout.flat_size);
+        sum_gradient(&block, unit, seed, sums + layout.flat_size);
         for (Band band = {0}; next_band(net, &layout, &band);) {
             unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
             for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
@@ -54,21 +51,18 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
     RESTORE_TINY_VALUES;
 }
 
-/* One step for each batch of `rows`, in place. `totals` gets the loss and the rows' weight. */
-TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *rows, float *scratch,
-                              const int64_t *sizes, int64_t steps, const uint32_t *seeds,
-                              Adam *rule, float *weights, double totals[2]) {
+/* One step for each batch, in place. `totals` gets the loss and the rows' weight. */
+TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *batches, int64_t steps,
+                              float *scratch, const uint32_t *seeds, Adam *rule, float *weights, double totals[2]) {
     Layout layout;
     lay_out(net, &layout);
     Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
     memset(scratch, 0, layout.gradient * sizeof(float));
-    Rows batch = *rows;
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
-    for (long step = 0; step < steps; batch.index += sizes[step++]) {
+    for (long step = 0; step < steps; step++) {
         double sums[2];
-        batch.count = sizes[step];
-        sum_gradient(&block, &batch, seeds[step], sums);
+        sum_gradient(&block, batches + step, seeds[step], sums);
         totals[0] += sums[0], totals[1] += sums[1];
         rule->count += sums[1] != 0;
         for (Band band = {0}; sums[1] && next_band(net, &layout, &band);) {

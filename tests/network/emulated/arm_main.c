@@ -18,6 +18,6 @@ int main(void) {
     float *packed = calloc(sizes[0], sizeof(float)), *scratch = calloc(sizes[1], sizeof(float));
     pack_portable(&net, given, packed);
     const Rows rows = {given + WEIGHTS, index, ROWS, 0, ROWS};
-    gradients_portable(&net, packed, &rows, scratch, &rows.count, 1, sums, 0);
+    gradients_portable(&net, packed, &rows, 1, scratch, sums, 0);
     return !fwrite(sums, sizeof sums, 1, stdout);
 }

@@ -39,7 +39,7 @@ __attribute__((section(".entry"))) void start(void) {
         double *sums = (double *)(scratch + sizes[1]);
         pack_avx512(&c->net, given, packed);
         const Rows rows = {given + c->weights, index, c->rows, 0, c->rows};
-        gradients_avx512(&c->net, packed, &rows, scratch, &rows.count, 1, sums, 0);
+        gradients_avx512(&c->net, packed, &rows, 1, scratch, sums, 0);
         given += c->weights + c->rows * c->net.row_width;
         put('\n'), put('=');
         for (long i = 0; i < c->weights + 2; i++) {
