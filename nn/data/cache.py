@@ -6,7 +6,6 @@ import shutil
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
@@ -45,27 +44,29 @@ def _sizes(folder: Path) -> dict[str, int]:
     return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != "summary"}
 
 
-def write_batch(file: BinaryIO, split: int, batch: Batch) -> None:
-    """A line of JSON that describes the columns, then their bytes."""
+def write_batch(path: Path, batch: Batch) -> None:
+    """Adds to the file a line of JSON that describes the columns, then their bytes."""
     parts = {
         name: (column.codes, column.levels) if isinstance(column, Coded) else (column, None)
         for name, column in batch.columns.items()
     }
     layout = [(name, array.dtype.str, levels) for name, (array, levels) in parts.items()]
-    file.write(json.dumps([split, batch.rows, layout]).encode() + b"\n")
-    for array, _ in parts.values():
-        file.write(np.ascontiguousarray(array).data)
+    arrays = (np.ascontiguousarray(array).data for array, _ in parts.values())
+    with path.open("ab") as file:
+        file.write(b"".join([json.dumps([batch.rows, layout]).encode(), b"\n", *arrays]))
 
 
-def read_batches(path: Path) -> Iterator[tuple[int, Batch]]:
+def take_batches(path: Path) -> Iterator[Batch]:
+    """Deletes the file, so that the parsed rows make room for the encoded ones."""
     with path.open("rb") as file:
         while line := file.readline():
-            split, rows, layout = json.loads(line)
+            rows, layout = json.loads(line)
             columns: dict[str, Array | Coded] = {}
             for name, kind, levels in layout:
                 array = np.frombuffer(file.read(rows * np.dtype(kind).itemsize), kind)
                 columns[name] = array if levels is None else Coded(levels, array)
-            yield split, Batch(rows, columns)
+            yield Batch(rows, columns)
+    path.unlink()
 
 
 def map_array(path: Path, kind: str) -> Array:

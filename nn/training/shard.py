@@ -1,6 +1,5 @@
 """A worker's encoded rows, and what each is for."""
 
-from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -10,7 +9,7 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.wire import Array, Json
-from nn.data.cache import map_array, read_batches
+from nn.data.cache import map_array, take_batches
 from nn.data.columns import Batch
 from nn.data.sampling import draws, seed_of
 from nn.data.source import Source
@@ -77,15 +76,15 @@ class ShardWriter:
         self._ends = np.cumsum([0, *setup.rows.get(part, ())])
         self._first_split = {s.file: n for n, s in reversed(list(enumerate(self._source.splits)))}
 
-    def write(self, parsed: Path, folder: Path, splits: Sequence[int]) -> Json:
-        """Returns what `open_shard` needs besides the files."""
-        rows, written = dict.fromkeys(splits, 0), 0
+    def write(self, parsed: dict[int, Path], folder: Path) -> Json:
+        """Uses up each split's parsed file. Returns what `open_shard` needs besides the files."""
+        rows, written = dict.fromkeys(parsed, 0), 0
         with ExitStack() as stack:
             table, uses, *indexes = (
                 stack.enter_context((folder / f"{self._part}.{name}").open("wb"))
                 for name in ("rows", "uses", f"index{TRAIN}", f"index{VALIDATE}")
             )
-            for split, batch in read_batches(parsed):
+            for split, batch in ((n, batch) for n in parsed for batch in take_batches(parsed[n])):
                 encoded, use = self._encode(batch, split, rows[split])
                 table.write(encoded.data)
                 uses.write(use.data)
@@ -93,7 +92,7 @@ class ShardWriter:
                     index.write((np.flatnonzero(use == wanted) + written).data)
                 rows[split] += batch.rows
                 written += batch.rows
-        first = int(self._ends[splits[0]]) if splits and self._setup.rows else 0
+        first = int(self._ends[min(parsed)]) if parsed and self._setup.rows else 0
         return {"split_rows": list(rows.values()), "first_number": first}
 
     def _encode(self, batch: Batch, split: int, offset: int) -> tuple[Array, Array]:

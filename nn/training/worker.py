@@ -2,6 +2,7 @@
 
 import shutil
 import zlib
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -88,11 +89,13 @@ class NNWorker(Worker[NNParams]):
     def _parse(self, folder: Path) -> Summary:
         census = Census()
         for part, splits in self._splits.items():
-            with (folder / part).open("wb") as file:
-                census.count(
-                    *(self._storage, self._settings, self._inputs, part, splits),
-                    lambda split, batch, file=file: write_batch(file, split, batch),  # type: ignore[misc]
-                )
+            files = _split_files(folder, part, splits)
+            for file in files.values():
+                file.touch()
+            census.count(
+                *(self._storage, self._settings, self._inputs, part, splits),
+                lambda split, batch, files=files: write_batch(files[split], batch),  # type: ignore[misc]
+            )
         return census.to_bundle()
 
     def _prepare(self, constants: Json, last: NNParams) -> Learner:
@@ -114,12 +117,12 @@ class NNWorker(Worker[NNParams]):
 
         def encode(folder: Path) -> Summary:
             cached(self._parsed, self._parse)
-            writers = {
-                part: ShardWriter(settings, self._inputs, setup, part) for part in self._splits
-            }
-            return {
-                p: w.write(self._parsed / p, folder, self._splits[p]) for p, w in writers.items()
-            }, {}
+            parsed, parts = self._parsed.rename(folder / "parsed"), {}  # No twin may read it now.
+            for part, splits in self._splits.items():
+                writer = ShardWriter(settings, self._inputs, setup, part)
+                parts[part] = writer.write(_split_files(parsed, part, splits), folder)
+            shutil.rmtree(parsed)
+            return parts, {}
 
         folder = self._scratch / f"encoded-{_digest(self._key, constants)}"
         parts, _ = cached(folder, encode)
@@ -127,6 +130,10 @@ class NNWorker(Worker[NNParams]):
         width, kind = setup.encoder.row_width, precision(settings)
         shards = [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
         return Learner(settings, setup, shards, self._number)
+
+
+def _split_files(folder: Path, part: str, splits: Sequence[int]) -> dict[int, Path]:
+    return {split: folder / f"{part}.{split}" for split in splits}
 
 
 def _digest(*parts: object) -> str:
