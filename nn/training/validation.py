@@ -30,15 +30,15 @@ def hear(
     state: Arrays, iteration: int, results: Sequence[NNParams], workers: int
 ) -> tuple[Arrays, Verdict | None]:
     """The state after these results and, if they close the validation, its verdict."""
-    if not len(pending := state.get("pending", ())):
+    if not (pending := set(map(int, state.get("pending", ())))):
         return state, None
     opened, sums = int(state["iteration"]), state.get("sums", 0)
     for result in results:
-        if result.notes.get("judged") == opened and np.isin(result.notes["judges"], pending).all():
+        if result.notes.get("judged") == opened and pending.issuperset(result.notes["judges"]):
             sums = sums + result.arrays["validation"]
-            pending = np.setdiff1d(pending, result.notes["judges"])
+            pending -= set(result.notes["judges"])
     if not np.ndim(sums):
         return state, None
-    if len(pending) and iteration - opened < _LONGEST_WAIT_PER_WORKER * workers:
-        return state | {"pending": np.asarray(pending), "sums": np.asarray(sums)}, None
+    if pending and iteration - opened < _LONGEST_WAIT_PER_WORKER * workers:
+        return state | {"pending": np.array(sorted(pending)), "sums": np.asarray(sums)}, None
     return {"iteration": state["iteration"]}, Verdict(opened, np.asarray(sums))
