@@ -33,9 +33,10 @@ TORCH_BATCHES = (2048, 4096, 8192, 16384)
 SPARK_ITERATIONS, SPARK_BLOCK = 90, 2048
 
 
-def ours(folder: Path, workers: int, updates: int = UPDATES) -> list[str]:
+def ours(folder: Path, workers: int, each: int, updates: int = UPDATES) -> list[str]:
+    """`each` is a worker's threads. Two workers on two cores have 2 by default."""
     job = {"input.dir": folder / "table", "nn.output": folder / f"model-{workers}"}
-    job |= {"worker.number": workers, "nn.threads": 1, "iteration.count": updates + 1}
+    job |= {"worker.number": workers, "nn.threads": each, "iteration.count": updates + 1}
     job |= {"nn.hidden.nodes": HIDDEN, "nn.activation": "sigmoid", "encode.numbers": "zscore"}
     job |= {"nn.algorithm": "adam", "nn.learning.rate": RATE, "nn.batch.size": 0}
     return command(
@@ -90,9 +91,10 @@ def race(options: Namespace) -> Iterator[Result]:
         batch = fastest(TORCH_BATCHES, lambda b: float(run(ddp(sample, 10, b), env=threads(1))))
         commands = {
             "spark": peer("spark_mlp", table, folder / "spark", SPARK_ITERATIONS, SPARK_BLOCK),
-            "ours": ours(folder, 2),
+            "ours": ours(folder, 2, 2),
             "torch": ddp(table, UPDATES, batch),
-            "alone": ours(folder, 1),
+            "alone": ours(folder, 1, 1),
+            "unshared": ours(folder, 2, 1),
         }
         printed = {}
 
@@ -107,7 +109,7 @@ def race(options: Namespace) -> Iterator[Result]:
         check(np.ptp([*accuracy.values()]) < 0.03, f"the accuracies differ: {accuracy}")
         one, two = (load_model(str(folder / f"model-{n}")).weights for n in (1, 2))
         check(np.array_equal(one, two), "one worker and two reached different weights")
-        peaks = [worker_megabytes(ours(folder, 2, 10)) for _ in range(options.repeats)]
+        peaks = [worker_megabytes(ours(folder, 2, 2, 10)) for _ in range(options.repeats)]
 
     work = f"{UPDATES} full-batch updates of {FEATURES}-{HIDDEN}-1 on {rows:,} rows of text"
     for side, name, target in (
@@ -116,6 +118,8 @@ def race(options: Namespace) -> Iterator[Result]:
     ):
         notes = f"training accuracy {accuracy['ours']:.3f}, and the peer's {accuracy[side]:.3f}"
         yield Result(work, name, times["ours"], times[side], "s", target, notes)
-    yield Result(work, "One worker", times["ours"], times["alone"], "s", 1.85, "equal weights")
+    for side, name in (("ours", "two with their default threads"), ("unshared", "two such")):
+        name = f"One worker with one thread, against {name}"
+        yield Result(work, name, times[side], times["alone"], "s", 1.85, "equal weights")
     limit = 1.2 * (rows / 2 * (FEATURES + 1) * 4 / 2**20) + 150
     yield Result("A worker's peak memory", "1.2 x its rows + 150 MB", peaks, [limit], "MB", 1)
