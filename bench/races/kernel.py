@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import os
 import statistics
 import subprocess
 from argparse import Namespace
@@ -120,6 +121,17 @@ def pytorch(python: str | None, case: Case) -> Iterator[tuple[Callable, Callable
             yield time, lambda: np.load(folder / "outcome.npy").astype(np.float64)
 
 
+@contextmanager
+def one_core() -> Iterator[None]:
+    """For both sides, since two cores may run at different speeds."""
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, [min(cores)])
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def machine_rates() -> tuple[float, float]:
     """One core's sgemm flops and bytes read from memory, each second, as they are now."""
     square, long = np.ones((1500, 1500), np.float32), np.ones(1 << 27, np.float32)
@@ -170,6 +182,6 @@ def small_batches(case: Case, time: Callable, outcome: Callable, repeats: int) -
 
 def race(options: Namespace) -> Iterator[Result]:
     for case in map(Case, NETWORKS):
-        with pytorch(options.torch, case) as (time, outcome), threadpool_limits(1):
+        with one_core(), pytorch(options.torch, case) as (time, outcome), threadpool_limits(1):
             yield from large_batches(case, time, outcome, options.repeats)
             yield small_batches(case, time, outcome, options.repeats)

@@ -11,6 +11,7 @@ typedef struct {
     float *scratch;
     long count;
     Ahead ahead;
+    const Rows *parts, *end; /* all of this call's, so that one part's last block fetches the next's first */
     const float *rows[MAX_BLOCK];
     const int64_t *index;
     int64_t first_number;
@@ -32,9 +33,11 @@ static TARGET void gather(Block *b, const Rows *rows, long first) {
         }
     for (long row = count; row % LANES; row++) b->rows[row] = b->rows[0]; /* for the narrow loops */
     /* Nothing has fetched the first block. Loads side by side wait for memory together. */
-    for (long row = 0; row < count && !first; row++)
+    for (long row = 0; row < count && !first && rows == b->parts; row++)
         for (long i = 0; i < width; i += 16) (void)*(const volatile float *)(b->rows[row] + i);
-    b->ahead = look_ahead(table, index + count, left - count < count ? left - count : count, width);
+    const Rows *next = left == count && rows + 1 < b->end ? rows + 1 : rows;
+    const long from = next == rows ? first + count : 0, coming = next->count - from;
+    b->ahead = look_ahead(next->table, next->index + from, coming < b->layout->block ? coming : b->layout->block, width);
     b->first_number = rows->first_number;
 }
 

@@ -38,7 +38,7 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
                                 float *scratch, double *sums, uint32_t seed) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
+    Block block = {net, &layout, packed, scratch, .parts = units, .end = units + count};
     FLUSH_TINY_VALUES;
     for (const Rows *unit = units; unit < units + count; unit++, sums += layout.flat_size + 2) {
         memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier NaN may linger. */
@@ -56,7 +56,7 @@ TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *bat
                               float *scratch, const uint32_t *seeds, Adam *rule, float *weights, double totals[2]) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
+    Block block = {net, &layout, packed, scratch, .parts = batches, .end = batches + steps};
     memset(scratch, 0, layout.gradient * sizeof(float));
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
@@ -79,7 +79,7 @@ TARGET void EXPORTED(forward)(const Network *net, const float *packed, const Row
                               float *scratch, double *sums) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {.net = net, .layout = &layout, .packed = packed, .scratch = scratch};
+    Block block = {net, &layout, packed, scratch, .parts = rows, .end = rows + 1};
     const Shape *s = &layout.shapes[net->depth - 1];
     FLUSH_TINY_VALUES;
     for (long first = 0; first < rows->count; first += layout.block) {
