@@ -19,8 +19,8 @@ typedef struct {
 
 /* Rows are read where they are, in whole vectors. So the table's last ones are read from a copy. */
 static TARGET void gather(Block *b, const Rows *rows, long first) {
-    const long width = b->net->row_width, left = rows->count - first;
-    const long count = b->count = left < b->layout->block ? left : b->layout->block;
+    const long width = b->net->row_width, left = rows->count - first, most = b->layout->block;
+    const long count = b->count = left < most ? left : most;
     const long safe = rows->length - (LANES + width - 1) / width;
     const int64_t *index = b->index = rows->index + first;
     const float *table = rows->table;
@@ -37,7 +37,7 @@ static TARGET void gather(Block *b, const Rows *rows, long first) {
         for (long i = 0; i < width; i += 16) (void)*(const volatile float *)(b->rows[row] + i);
     const Rows *next = left == count && rows + 1 < b->end ? rows + 1 : rows;
     const long from = next == rows ? first + count : 0, coming = next->count - from;
-    b->ahead = look_ahead(next->table, next->index + from, coming < b->layout->block ? coming : b->layout->block, width);
+    b->ahead = look_ahead(next->table, next->index + from, coming < most ? coming : most, width);
     b->first_number = rows->first_number;
 }
 

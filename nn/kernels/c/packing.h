@@ -78,7 +78,8 @@ static TARGET void unpack(const Network *net, const Layout *layout, const Band *
         memcpy(line, gradient + s->by_output + o * s->in_span, s->whole * sizeof(float));
         line[s->flat_row - 1] = gradient[s->biases + o];
     }
-    transpose(gradient + s->spare + first, s->out_span, lines + s->whole, s->flat_row, s->inputs - s->whole, band->count);
+    transpose(gradient + s->spare + first, s->out_span, lines + s->whole, s->flat_row,
+              s->inputs - s->whole, band->count);
     if (s == layout->shapes) unpack_lookups(net, band, gradient + layout->table + first, lines + s->inputs);
 }
 

@@ -76,10 +76,11 @@ APART void add_spare(Block *b, int l, const float *deltas, float *sums) {
     const Shape *s = &b->layout->shapes[l];
     const Lines inputs = inputs_of(b, l);
     const long whole = s->whole, count = s->inputs - whole, rows = b->count, span = s->out_span;
+    const ivec is_input = lane_numbers() < (int32_t)count;
     const float *lines[MAX_BLOCK];
     vec spare[MAX_BLOCK];
     for (long row = 0; row < rows; row++) {
-        spare[row] = count ? pick(lane_numbers() < (int32_t)count, AT(line_of(&inputs, row) + whole), splat(1)) : splat(1);
+        spare[row] = count ? pick(is_input, AT(line_of(&inputs, row) + whole), splat(1)) : splat(1);
         lines[row] = deltas + row * span;
     }
     multiply_in(b, &(Product){
