@@ -4,12 +4,14 @@ import argparse
 import compileall
 import importlib
 import os
-import platform
-import re
 from pathlib import Path
 
-os.environ["POLARS_MAX_THREADS"] = "1"  # For every side. It must precede the import.
+# These hold for every side, and must precede the imports.
+os.environ["POLARS_MAX_THREADS"] = "1"
+if "avx512vl" in Path("/proc/cpuinfo").read_text():  # OpenBLAS misses it on unknown models.
+    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
 
+from bench import machine
 from bench.common import ROOT, row
 from bench.race import HEADINGS, require
 
@@ -35,29 +37,18 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def describe_machine() -> None:
-    processor = Path("/proc/cpuinfo").read_text()
-    name = re.search(r"model name\s*: (.*)", processor)
-    vectors = [flag for flag in ("avx2", "avx512f", "asimd") if flag in processor.split()]
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    print(
-        f"{name[1] if name else platform.machine()} ({', '.join(vectors)}), "
-        f"{len(os.sched_getaffinity(0))} of {os.cpu_count()} cores, {memory / 2**30:.0f} GB, "
-        f"Python {platform.python_version()}."
-    )
-    has = "has" if "amx_bf16" in processor else "has no"
-    print(f"bfloat16 on AMX is not raced: we have no such path. This CPU {has} AMX.")
-
-
 def main() -> None:
     options = parse()
     # Two workers run, so no side may spread over more cores than two.
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
     races = [importlib.import_module(f"bench.races.{name}") for name in options.races or RACES]
-    versions = require({peer for race in races for peer in race.PEERS}, options.torch)
+    peers = {peer for race in races for peer in race.PEERS}
+    versions = require(peers, options.torch)
     for package in ("guagua_py", "nn"):  # pip has done so for the peers.
         compileall.compile_dir(ROOT / package, quiet=1)
-    describe_machine()
+    machine.describe()
+    if "torch" in peers:
+        machine.require_fast_pytorch(options.torch)
     print(f"Peers: {versions}. Figures are the median (least-most) of {options.repeats} turns.\n")
     row(*HEADINGS)
     row(*["---"] * len(HEADINGS))

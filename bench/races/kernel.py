@@ -15,6 +15,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from bench.common import ROOT, interleave, scratch, seconds
+from bench.machine import memory_rate, sgemm_rate
 from bench.race import Result, check, fastest, peer, threads
 from nn.data.encoding import Encoder, Standard, Target
 from nn.kernels import Rows, make_kernel
@@ -132,19 +133,10 @@ def one_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def machine_rates() -> tuple[float, float]:
-    """One core's sgemm flops and bytes read from memory, each second, as they are now."""
-    square, long = np.ones((1500, 1500), np.float32), np.ones(1 << 27, np.float32)
-    with threadpool_limits(1):
-        product = min(seconds(lambda: square @ square) for _ in range(10))
-        read = min(seconds(scan) for scan in [long.max, lambda: long @ long] * 5)
-    return 2 * len(square) ** 3 / product, long.nbytes / read
-
-
 def share_of_machine(case: Case, row_seconds: float) -> str:
     products = [a * b for a, b in itertools.pairwise(case.network.sizes)]
     flops = 2 * (3 * sum(products) - products[0])  # The first layer needs no input gradient.
-    sgemm, bandwidth = machine_rates()
+    sgemm, bandwidth = sgemm_rate(), memory_rate()
     floor, limit = max(
         (flops / sgemm, f"sgemm's {sgemm / 1e9:.0f} GFLOP/s"),
         (case.table[0].nbytes / bandwidth, f"memory's {bandwidth / 1e9:.1f} GB/s"),
