@@ -116,9 +116,9 @@ def test_c_agrees_with_the_reference(
     rows = Rows(table, random.permutation(240)[:count], first_number=2**33)
     assert fused.can_run(program)
     ours, reference = make_fused(program), NumpyKernel(program)
-    for method, given in (("gradients", ([rows], 77)), ("forward", (rows,))):
+    for method, arguments in (("gradients", ([rows], 77)), ("forward", (rows,))):
         actual, expected = (
-            getattr(k, method)(k.prepare(weights), *given) for k in (ours, reference)
+            getattr(k, method)(k.prepare(weights), *arguments) for k in (ours, reference)
         )
         size = abs(expected[0, :-2] if method == "gradients" else expected).max(initial=1)
         np.testing.assert_allclose(actual, expected, rtol=2e-5, atol=2e-5 * size)
