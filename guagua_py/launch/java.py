@@ -86,6 +86,7 @@ class JavaServer:
             "-XX:+UseSerialGC",
             "-XX:-UsePerfData",
             "-XX:TieredStopAtLevel=1",
+            "-XX:CompileThresholdScaling=8",  # What runs only at the start is not worth compiling.
         ]
         with log.open("wb") as output:
             self._guard = subprocess.Popen(

@@ -93,7 +93,8 @@ def _sample_text(storage: Storage, path: str, found: Survey) -> None:
             line += len(block.splitlines())
         else:
             return
-    records, unclosed = split_records(block.removeprefix(codecs.BOM_UTF8), found.dialect)
+    block = block.removeprefix(codecs.BOM_UTF8)
+    records, unclosed = split_records(block, found.dialect, _SAMPLE_ROWS)
     if not found.rows and (records or unclosed):
         found.path, found.line = path, line + (records[0].line if records else 0)
         if not records or records[0].error:
@@ -101,7 +102,7 @@ def _sample_text(storage: Storage, path: str, found: Survey) -> None:
                 records[0].error if records else "a quote is not closed. See guagua.input.quote."
             )
             raise InputError(f"{path}, line {found.line}: {cause}")
-    rows = [record.fields for record in records[:_SAMPLE_ROWS] if record.fields]
+    rows = [record.fields for record in records if record.fields]
     found.rows += rows
     found.is_multiline |= any("\n" in (text := "".join(row)) or "\r" in text for row in rows)
 

@@ -3,6 +3,7 @@
 import codecs
 import csv
 import io
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,7 +36,9 @@ class Record(NamedTuple):
     error: str | None = None
 
 
-def split_records(block: bytes, dialect: Dialect) -> tuple[list[Record], bytes]:
+def split_records(
+    block: bytes, dialect: Dialect, at_most: float = math.inf
+) -> tuple[list[Record], bytes]:
     """The records that are not empty, and the lines of a last one whose quote is still open."""
     lines = block.splitlines(keepends=True)
     reader = csv.reader(
@@ -46,8 +49,9 @@ def split_records(block: bytes, dialect: Dialect) -> tuple[list[Record], bytes]:
         skipinitialspace=dialect.delimiter != " ",
         strict=True,
     )
-    records, is_ascii = [], block.isascii()
-    while (first := reader.line_num) < len(lines):
+    records: list[Record] = []
+    is_ascii = block.isascii()
+    while (first := reader.line_num) < len(lines) and len(records) < at_most:
         try:
             fields = next(reader)
             if text := "".join(fields).strip(" \t\x1a"):
