@@ -85,7 +85,13 @@ class PrivateZooKeeper:
         self._secret = private_secret_file(self.address)
         self._stopped = threading.Event()
         self.classes = ClassArchive(classpath, self._folder)
-        options: dict[str, object] = {"clientPort": self._port, "snapSizeLimitInKb": 256 << 10}
+        options = {
+            "clientPort": self._port,
+            "snapSizeLimitInKb": 256 << 10,
+            # Nobody reads its metrics, and one job's requests need no pool of threads.
+            "metricsProvider.className": "org.apache.zookeeper.metrics.impl.NullMetricsProvider",
+            "nio.numWorkerThreads": 0,
+        }
         self._server = start_server(
             classpath, self._folder, options, *self.classes.flags(), disposable=True
         )
