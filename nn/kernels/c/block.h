@@ -35,9 +35,12 @@ static TARGET void gather(Block *b, const Rows *rows, long first) {
     /* Nothing has fetched the first block. Loads side by side wait for memory together. */
     for (long row = 0; row < count && !first && rows == b->parts; row++)
         for (long i = 0; i < width; i += 16) (void)*(const volatile float *)(b->rows[row] + i);
-    const Rows *next = left == count && rows + 1 < b->end ? rows + 1 : rows;
-    const long from = next == rows ? first + count : 0, coming = next->count - from;
-    b->ahead = look_ahead(next->table, next->index + from, coming < most ? coming : most, width);
+    /* The shortest blocks are over before memory answers, so they fetch the block after the next. */
+    long from = first + count + (most == MIN_BLOCK ? most : 0);
+    const Rows *next = rows;
+    if (from >= rows->count && rows + 1 < b->end) from -= next++->count;
+    from = from < next->count ? from : next->count;
+    b->ahead = look_ahead(next->table, next->index + from, next->count - from < most ? next->count - from : most, width);
     b->first_number = rows->first_number;
 }
 

@@ -12,6 +12,7 @@ typedef struct {
 } Network;
 
 #define MAX_DEPTH 64
+#define MIN_BLOCK 16
 #define MAX_BLOCK 256
 #define BAND (PANEL * LANES) /* outputs */
 
@@ -87,7 +88,7 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->flat_size = flat;
     /* A narrow network waits for memory, and short blocks spread its requests most evenly. A small
      * one's block stays near the first cache, and a large one's pays for its weights. */
-    long block = layout->block = may_turn ? 16 : flat < 8192 ? 96 : MAX_BLOCK;
+    long block = layout->block = may_turn ? MIN_BLOCK : flat < 8192 ? 96 : MAX_BLOCK;
     layout->last_rows = claim(&scratch, net->row_width + 2 * LANES);
     for (int l = 0; l < net->depth; l++) {
         Shape *s = &layout->shapes[l];

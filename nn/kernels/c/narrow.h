@@ -10,7 +10,7 @@ INLINE void dot_rows(const Shape *s, Ahead *ahead, const Lines *inputs, long row
     for (long row = 0; row < rows; row += 4) {
         const float *x[4];
         vec dots[2][4];
-        if (is_paced) fetch_pieces(ahead, row % 8 ? 2 : 1);
+        if (is_paced) fetch_pieces(ahead, 2);
         for (int r = 0; r < 4; r++) {
             x[r] = line_of(inputs, row + r);
             vec input = only(is_input, AT(x[r] + last));

@@ -1,7 +1,7 @@
 /* The product where A has many zeros: each row visits only the lines of B that its marks name. */
 
 #define MARKED_ROWS 256
-#define WIDEST_SPARSE (LANES == 16 ? 8 : 12)
+#define WIDEST_SPARSE (LANES == 16 ? 9 : 12)
 
 /* Bit k of a row's marks says that its k-th float is not zero. */
 INLINE void mark(const Product *p, const float *a, long rows, uint64_t *marks) {

@@ -85,13 +85,22 @@ INLINE float total(vec x) {
     return (parts[0] + parts[1]) + (parts[2] + parts[3]);
 }
 
-/* The sums of the lanes of four vectors. */
-INLINE quad totals(const vec x[4]) {
-    quad a = fold(x[0]), b = fold(x[1]), c = fold(x[2]), d = fold(x[3]);
-    quad ab = (quad){a[0], b[0], a[1], b[1]} + (quad){a[2], b[2], a[3], b[3]};
-    quad cd = (quad){c[0], d[0], c[1], d[1]} + (quad){c[2], d[2], c[3], d[3]};
-    return (quad){ab[0], ab[1], cd[0], cd[1]} + (quad){ab[2], ab[3], cd[2], cd[3]};
+/* Within each quad, the `half` of a's floats and of b's that is named, taken in turns. */
+INLINE vec zip(vec a, vec b, const int half) {
+    vec both;
+#if defined(LANE_SIGNS)
+    if (half) __asm__("vunpckhps %2, %1, %0" : "=v"(both) : "v"(a), "v"(b));
+    else __asm__("vunpcklps %2, %1, %0" : "=v"(both) : "v"(a), "v"(b));
+#else
+    UNROLLED for (int i = 0; i < LANES; i++) both[i] = (i % 2 ? b : a)[i / 4 * 4 + 2 * half + i / 2 % 2];
+#endif
+    return both;
 }
+
+INLINE vec add_halves(vec a, vec b) { return zip(a, b, 0) + zip(a, b, 1); }
+
+/* The sums of the lanes of four vectors. */
+INLINE quad totals(const vec x[4]) { return fold(add_halves(add_halves(x[0], x[2]), add_halves(x[1], x[3]))); }
 
 INLINE void transpose_four(const float *from, long from_row, float *to, long to_row) {
     quad a = *(quad *)from, b = *(quad *)(from + from_row);
