@@ -229,6 +229,16 @@ def test_a_row_is_not_touched_by_its_neighbours(make_fused, hidden):
     assert np.array_equal(kernel.gradients(prepared, [rows]), clean)
 
 
+def test_a_score_has_the_same_bits_alone_as_in_a_batch(make_fused):
+    encoder = plain_encoder(9, 1)
+    program = compile_graph(nn.Graph.layered([140, 130], "relu", 0), encoder)  # It skips zeros.
+    kernel, table = make_fused(program), random_rows(encoder, 31, np.random.default_rng(0))
+    prepared = kernel.prepare(draw_weights(program, 0))
+    alone = [kernel.forward(prepared, Rows(table, np.array([row]))) for row in range(31)]
+    together = kernel.forward(prepared, Rows(table, np.arange(31)))
+    np.testing.assert_array_equal(together, np.concatenate(alone))
+
+
 @pytest.mark.parametrize("hidden", [2, 70])
 def test_units_in_one_call_get_the_bits_that_they_get_alone(make_fused, hidden):
     encoder = plain_encoder(11, lookups=LOOKUPS * (hidden > 2))

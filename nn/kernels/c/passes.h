@@ -45,7 +45,7 @@ static TARGET void forward(Block *b, int is_training, uint32_t seed) {
         float *values = b->scratch + s->activations, *slopes = b->scratch + s->slopes;
         if (s->wide)
             multiply_in(b, &(Product){
-                .a = inputs_of(b, l), .a_step = 1, .is_sparse = s->skips_zeros,
+                .a = inputs_of(b, l), .a_step = 1, .is_sparse = s->skips_zeros, .keeps_order = 1,
                 .b = {b->packed + s->by_input, s->out_span, NULL}, .b_panel = s->inputs * BAND,
                 .start = b->packed + s->biases, .c = values, .c_row = s->out_span,
                 .rows = b->count, .vectors = vectors_in(s->wide), .depth = s->inputs});

@@ -15,6 +15,7 @@ typedef struct {
     float *c; long c_row;
     long rows, vectors, depth;
     int is_sparse;                      /* Half of A or more is likely to be zero, as behind a ReLU. */
+    int keeps_order;                    /* of each row's terms, so that no score depends on the next row */
     long done;                          /* the depth of the slices before this one */
     Ahead *ahead;
     float *room;                        /* for a copy of B: ROOM vectors */

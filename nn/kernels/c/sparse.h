@@ -2,6 +2,7 @@
 
 #define MARKED_ROWS 256
 #define WIDEST_SPARSE (LANES == 16 ? 9 : 12)
+#define TOGETHER (REGISTERS / 16) /* Loads bind this product, so two rows share the lines that both visit. */
 
 /* Bit k of a row's marks says that its k-th float is not zero. */
 INLINE void mark(const Product *p, const float *a, long rows, uint64_t *marks) {
@@ -19,6 +20,18 @@ INLINE void mark(const Product *p, const float *a, long rows, uint64_t *marks) {
     }
 }
 
+INLINE void add_marked(vec sums[][WIDEST_SPARSE], const float *a, long a_row, long a_step, const vec *lines,
+                       uint64_t bits, const int rows, const int vectors) {
+    for (; bits; bits &= bits - 1) {
+        const long k = __builtin_ctzll(bits);
+        const vec *line = settled(lines + k * vectors);
+        UNROLLED for (int j = 0; j < vectors; j++) {
+            const vec part = rows > 1 ? held(line[j]) : line[j];
+            UNROLLED for (int i = 0; i < rows; i++) sums[i][j] += a[i * a_row + k * a_step] * part;
+        }
+    }
+}
+
 INLINE void sparse_panel(const Product *p, const float *a, const uint64_t *marks, long first, long rows, long column,
                          const int vectors) {
     /* B's lines may lie pages apart. Side by side, they stay in the first cache while A's rows pass. */
@@ -31,18 +44,24 @@ INLINE void sparse_panel(const Product *p, const float *a, const uint64_t *marks
     }
     const float *start = p->start ? p->start + first * start_row + column : NULL;
     float *c = p->c + first * c_row + column;
-    for (long row = 0; row < rows; row++, a += a_row, c += c_row) {
-        vec sums[12];
-        UNROLLED for (int j = 0; j < vectors; j++) sums[j] = splat(0);
-        UNROLLED for (int j = 0; j < vectors * LANES; j += 16) __builtin_prefetch(c + c_row + j);
+    for (long row = 0; row < rows; row += TOGETHER, a += TOGETHER * a_row, c += TOGETHER * c_row) {
+        vec sums[TOGETHER][WIDEST_SPARSE];
+        UNROLLED for (int i = 0; i < TOGETHER; i++)
+            UNROLLED for (int j = 0; j < vectors; j++) {
+                sums[i][j] = splat(0);
+                if (j * LANES % 16 == 0) __builtin_prefetch(c + (TOGETHER + i) * c_row + j * LANES);
+            }
         if (row % 2 == 0) fetch_pieces(p->ahead, 1);
-        for (uint64_t bits = marks[row]; bits; bits &= bits - 1) {
-            const long k = __builtin_ctzll(bits);
-            const vec *line = settled(lines + k * vectors), factor = splat(a[k * a_step]);
-            UNROLLED for (int j = 0; j < vectors; j++) sums[j] += factor * line[j];
+        const int may_share = TOGETHER == 2 && row + 1 < rows && !p->keeps_order;
+        const uint64_t shared = may_share ? marks[row] & marks[row + 1] : 0;
+        add_marked(sums, a, a_row, a_step, lines, shared, TOGETHER, vectors);
+        UNROLLED for (int i = 0; i < TOGETHER; i++) {
+            if (row + i == rows) break;
+            add_marked(sums + i, a + i * a_row, a_row, a_step, lines, marks[row + i] & ~shared, 1, vectors);
+            if (start)
+                UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] += AT(start + (row + i) * start_row + j * LANES);
+            UNROLLED for (int j = 0; j < vectors; j++) AT(c + i * c_row + j * LANES) = sums[i][j];
         }
-        if (start) UNROLLED for (int j = 0; j < vectors; j++) sums[j] += AT(start + row * start_row + j * LANES);
-        UNROLLED for (int j = 0; j < vectors; j++) AT(c + j * LANES) = sums[j];
     }
 }
 

@@ -12,6 +12,7 @@ typedef float vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias))
 typedef int32_t ivec __attribute__((vector_size(4 * LANES)));
 typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 typedef float quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef union { vec whole; quad parts[LANES / 4]; } Quads;
 
 #define AT(pointer) (*(vec *)(pointer))
 
@@ -74,7 +75,7 @@ INLINE const vec *settled(const void *address) {
 }
 
 INLINE quad fold(vec x) {
-    union { vec whole; quad parts[LANES / 4]; } split = {x};
+    const Quads split = {x};
     quad sum = split.parts[0];
     for (int i = 1; i < LANES / 4; i++) sum += split.parts[i];
     return sum;
@@ -102,30 +103,25 @@ INLINE vec add_halves(vec a, vec b) { return zip(a, b, 0) + zip(a, b, 1); }
 /* The sums of the lanes of four vectors. */
 INLINE quad totals(const vec x[4]) { return fold(add_halves(add_halves(x[0], x[2]), add_halves(x[1], x[3]))); }
 
+/* Four rows of LANES columns. */
 INLINE void transpose_four(const float *from, long from_row, float *to, long to_row) {
-    quad a = *(quad *)from, b = *(quad *)(from + from_row);
-    quad c = *(quad *)(from + 2 * from_row), d = *(quad *)(from + 3 * from_row);
-#if defined(LANE_SIGNS)
-    __asm__("" : "+v"(a), "+v"(b), "+v"(c), "+v"(d)); /* GCC would load them a float at a time. */
-#endif
-    quad ab = {a[0], b[0], a[1], b[1]}, cd = {c[0], d[0], c[1], d[1]};
-    *(quad *)to = (quad){ab[0], ab[1], cd[0], cd[1]};
-    *(quad *)(to + to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
-    ab = (quad){a[2], b[2], a[3], b[3]}, cd = (quad){c[2], d[2], c[3], d[3]};
-    *(quad *)(to + 2 * to_row) = (quad){ab[0], ab[1], cd[0], cd[1]};
-    *(quad *)(to + 3 * to_row) = (quad){ab[2], ab[3], cd[2], cd[3]};
+    const vec a = AT(from), b = AT(from + from_row), c = AT(from + 2 * from_row), d = AT(from + 3 * from_row);
+    UNROLLED for (int i = 0; i < 4; i++) {
+        const Quads columns = {zip(zip(a, c, i / 2), zip(b, d, i / 2), i % 2)};
+        UNROLLED for (int q = 0; q < LANES / 4; q++) *(quad *)(to + (4 * q + i) * to_row) = columns.parts[q];
+    }
 }
 
 /* `from` has these rows and columns. It is read in strips that fill a cache line of `to`. */
 static TARGET void transpose(const float *from, long from_row, float *to, long to_row, long rows, long columns) {
     for (long first = 0; first < rows; first += 16)
-        for (long c = 0; c < columns; c += 4)
+        for (long c = 0; c < columns; c += LANES)
             for (long r = first; r < first + 16 && r < rows; r += 4)
-                if (r + 4 <= rows && c + 4 <= columns)
+                if (r + 4 <= rows && c + LANES <= columns)
                     transpose_four(from + r * from_row + c, from_row, to + c * to_row + r, to_row);
                 else
                     for (long i = r; i < r + 4 && i < rows; i++)
-                        for (long j = c; j < c + 4 && j < columns; j++) to[j * to_row + i] = from[i * from_row + j];
+                        for (long j = c; j < c + LANES && j < columns; j++) to[j * to_row + i] = from[i * from_row + j];
 }
 
 /* e^x as a fraction, so that a sigmoid needs no second division. With x = n ln 2 + r, e^r is Padé's
