@@ -4,12 +4,8 @@ import argparse
 import compileall
 import importlib
 import os
-from pathlib import Path
 
-# These hold for every side, and must precede the imports.
-os.environ["POLARS_MAX_THREADS"] = "1"
-if "avx512vl" in Path("/proc/cpuinfo").read_text():  # OpenBLAS misses it on unknown models.
-    os.environ.setdefault("OPENBLAS_CORETYPE", "SkylakeX")
+os.environ["POLARS_MAX_THREADS"] = "1"  # For every side. It must precede the import.
 
 from bench import machine
 from bench.common import ROOT, row
@@ -47,6 +43,7 @@ def main() -> None:
     for package in ("guagua_py", "nn"):  # pip has done so for the peers.
         compileall.compile_dir(ROOT / package, quiet=1)
     machine.describe()
+    machine.require_free_openblas()
     if "torch" in peers:
         machine.require_fast_pytorch(options.torch)
     print(f"Peers: {versions}. Figures are the median (least-most) of {options.repeats} turns.\n")

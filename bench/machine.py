@@ -1,4 +1,4 @@
-"""What this machine is and can do, and whether PyTorch makes full use of it."""
+"""What this machine is and can do, and whether the peers make full use of it."""
 
 import os
 import platform
@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from bench.common import interleave, run, seconds
 from bench.peers.sgemm import best_rate
@@ -41,6 +41,14 @@ def memory_rate() -> float:
     long = np.ones(1 << 27, np.float32)
     with threadpool_limits(1):
         return long.nbytes / min(seconds(scan) for scan in [long.max, lambda: long @ long] * 5)
+
+
+def require_free_openblas() -> None:
+    forced = sorted(os.environ.keys() & {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"})
+    check(not forced, f"{' and '.join(forced)} may slow the peers. Run it without")
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas":
+            print(f"OpenBLAS runs its {library['architecture']} kernels.")
 
 
 def require_fast_pytorch(python: str | None) -> None:

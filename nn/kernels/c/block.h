@@ -40,7 +40,8 @@ static TARGET void gather(Block *b, const Rows *rows, long first) {
     const Rows *next = rows;
     if (from >= rows->count && rows + 1 < b->end) from -= next++->count;
     from = from < next->count ? from : next->count;
-    b->ahead = look_ahead(next->table, next->index + from, next->count - from < most ? next->count - from : most, width);
+    const long coming = next->count - from;
+    b->ahead = look_ahead(next->table, next->index + from, coming < most ? coming : most, width);
     b->first_number = rows->first_number;
 }
 
