@@ -44,13 +44,13 @@ INLINE void sparse_panel(const Product *p, const float *a, const uint64_t *marks
     }
     const float *start = p->start ? p->start + first * start_row + column : NULL;
     float *c = p->c + first * c_row + column;
+    const int is_far = p->rows * c_row > 2 * ROOM * LANES; /* C is too large for the second cache. */
     for (long row = 0; row < rows; row += TOGETHER, a += TOGETHER * a_row, c += TOGETHER * c_row) {
         vec sums[TOGETHER][WIDEST_SPARSE];
-        UNROLLED for (int i = 0; i < TOGETHER; i++)
-            UNROLLED for (int j = 0; j < vectors; j++) {
-                sums[i][j] = splat(0);
-                if (j * LANES % 16 == 0) __builtin_prefetch(c + (TOGETHER + i) * c_row + j * LANES);
-            }
+        UNROLLED for (int i = 0; i < TOGETHER; i++) {
+            UNROLLED for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
+            if (is_far) UNROLLED for (int j = 0; j < vectors * LANES; j += 16) __builtin_prefetch(c + i * c_row + j);
+        }
         if (row % 2 == 0) fetch_pieces(p->ahead, 1);
         const int may_share = TOGETHER == 2 && row + 1 < rows && !p->keeps_order;
         const uint64_t shared = may_share ? marks[row] & marks[row + 1] : 0;
