@@ -19,3 +19,4 @@ def train(arguments: Namespace) -> None:
         gc.freeze()
         gc.enable()
         follow(settings_of(NNApplication, entries), partial(submit, start=start))
+    gc.freeze()  # Or the exit would search all that the job has imported since.
