@@ -27,6 +27,7 @@ def parse() -> argparse.Namespace:
     add("--repeats", type=positive, default=5, metavar="N", help="each side's turns (5)")
     add("--torch", metavar="PYTHON", help="the Python of an environment with PyTorch and polars")
     add("--rows", type=positive, default=10**6, metavar="N", help="for million and scoring")
+    add("--kernel", choices=("auto", "avx2"), default="auto", help="ours, in the race `kernel`")
     options = parser.parse_args()
     if unknown := set(options.races) - set(RACES):
         parser.error(f"there is no race {min(unknown)}; choose from {', '.join(RACES)}")
@@ -43,7 +44,8 @@ def main() -> None:
     for package in ("guagua_py", "nn"):  # pip has done so for the peers.
         compileall.compile_dir(ROOT / package, quiet=1)
     machine.describe()
-    machine.require_free_openblas()
+    if options.kernel == "auto":  # Otherwise the peers are meant to be held back as we are.
+        machine.require_free_openblas()
     if "torch" in peers:
         machine.require_fast_pytorch(options.torch)
     print(f"Peers: {versions}. Figures are the median (least-most) of {options.repeats} turns.\n")

@@ -26,6 +26,9 @@ def describe() -> None:
         f"{len(os.sched_getaffinity(0))} of {os.cpu_count()} cores, {memory / 2**30:.0f} GB, "
         f"Python {platform.python_version()}."
     )
+    for library in threadpool_info():
+        if library["internal_api"] == "openblas":
+            print(f"OpenBLAS runs its {library['architecture']} kernels.")
     has = "has" if "amx_bf16" in processor else "has no"
     print(f"bfloat16 on AMX is not raced: we have no such path. This CPU {has} AMX.")
 
@@ -46,9 +49,6 @@ def memory_rate() -> float:
 def require_free_openblas() -> None:
     forced = sorted(os.environ.keys() & {"OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"})
     check(not forced, f"{' and '.join(forced)} may slow the peers. Run it without")
-    for library in threadpool_info():
-        if library["internal_api"] == "openblas":
-            print(f"OpenBLAS runs its {library['architecture']} kernels.")
 
 
 def require_fast_pytorch(python: str | None) -> None:

@@ -51,7 +51,7 @@ NETWORKS = (
 class Case:
     """A network, its first weights, and rows whose labels it can learn."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, kernel: str = "auto") -> None:
         self.network, (inputs, *hidden, outputs) = network, network.sizes
         self.name = "-".join(map(str, network.sizes))
         classes = [str(number) for number in range(max(2, outputs))]
@@ -59,7 +59,7 @@ class Case:
         encoder = Encoder([Standard(str(column)) for column in range(inputs)], [target])
         graph = Graph.layered(hidden, network.activation, 0, [{"loss": network.loss}])
         self.program = compile_graph(graph, encoder)
-        self.kernel = make_kernel(self.program, "float32")
+        self.kernel = make_kernel(self.program, "float32", kernel)
         self.weights = draw_weights(self.program, 0)
         shape = (network.rows, encoder.row_width)
         self.table = np.random.default_rng(0).standard_normal(shape, np.float32)
@@ -173,7 +173,7 @@ def small_batches(case: Case, time: Callable, outcome: Callable, repeats: int) -
 
 
 def race(options: Namespace) -> Iterator[Result]:
-    for case in map(Case, NETWORKS):
+    for case in (Case(network, options.kernel) for network in NETWORKS):
         with one_core(), pytorch(options.torch, case) as (time, outcome), threadpool_limits(1):
             yield from large_batches(case, time, outcome, options.repeats)
             yield small_batches(case, time, outcome, options.repeats)
