@@ -26,9 +26,9 @@ def describe() -> None:
         f"{len(os.sched_getaffinity(0))} of {os.cpu_count()} cores, {memory / 2**30:.0f} GB, "
         f"Python {platform.python_version()}."
     )
-    for library in threadpool_info():
-        if library["internal_api"] == "openblas":
-            print(f"OpenBLAS runs its {library['architecture']} kernels.")
+    copies = [library for library in threadpool_info() if library["internal_api"] == "openblas"]
+    for architecture in sorted({library["architecture"] for library in copies}):
+        print(f"OpenBLAS runs its {architecture} kernels.")
     has = "has" if "amx_bf16" in processor else "has no"
     print(f"bfloat16 on AMX is not raced: we have no such path. This CPU {has} AMX.")
 
