@@ -56,14 +56,13 @@ class WorkerRole(Role):
         vigil = Vigil(self.job, f"iteration {iteration}", allowance=2)
         while True:
             (names,) = yield from self.seat.look(Children(znodes.masters))
-            latest = max(numbered(names), default=-1)
-            if latest == iteration == 0:
+            if (latest := max(numbered(names), default=-1)) == iteration == 0:
                 return 0, None
             if latest < iteration:
                 yield from vigil.wait_for(["master"])
+                if iteration == 0:  # It has no result to read.
+                    continue
                 latest = iteration  # Most likely it woke us, and to look first costs a round trip.
-            if latest == 0:
-                continue
             slot = znodes.master(latest)
             (payload,) = yield from read_payloads([slot])
             if payload is not None:
