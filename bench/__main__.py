@@ -44,7 +44,8 @@ def main() -> None:
     for package in ("guagua_py", "nn"):  # pip has done so for the peers.
         compileall.compile_dir(ROOT / package, quiet=1)
     machine.describe()
-    if options.kernel == "auto":  # Otherwise the peers are meant to be held back as we are.
+    we_are_held_back = options.kernel == "avx2" and options.races == ["kernel"]
+    if not we_are_held_back:
         machine.require_free_openblas()
     if "torch" in peers:
         machine.require_fast_pytorch(options.torch)

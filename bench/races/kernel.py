@@ -173,7 +173,8 @@ def small_batches(case: Case, time: Callable, outcome: Callable, repeats: int) -
 
 
 def race(options: Namespace) -> Iterator[Result]:
-    for case in (Case(network, options.kernel) for network in NETWORKS):
+    for network in NETWORKS:
+        case = Case(network, options.kernel)
         with one_core(), pytorch(options.torch, case) as (time, outcome), threadpool_limits(1):
             yield from large_batches(case, time, outcome, options.repeats)
             yield small_batches(case, time, outcome, options.repeats)
