@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from guagua_py.api import Application, Plan, Result
+from guagua_py.api import Application, Plan, Result, Step
 from guagua_py.coordination.znodes import PUSHES, Slot, Znodes
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage, hidden_sibling
@@ -15,7 +15,8 @@ from guagua_py.wire import Json, pack, parsing, require_version, unpack
 
 FORMAT_VERSION = 1
 MAX_CHECKPOINT_BYTES = 4 << 30
-_ALWAYS_SMALL_BYTES = 16 << 10
+# Results from this size may add up to so many thresholds: for ZooKeeper's log, then for its heap.
+_TRAFFIC_LIMITS = ((16 << 10, 256), (192 << 10, 32))
 
 
 class Job:
@@ -48,14 +49,16 @@ class Job:
     def result_slot(self, iteration: int, worker: int) -> Slot:
         return self.znodes.worker(PUSHES if self.takes_pushes(iteration) else iteration, worker)
 
-    def goes_direct(self, result_bytes: int, figures: Json) -> bool:
+    def goes_direct(self, first: Step[Any], result_bytes: int) -> bool:
+        """Foresees from the master's first step what the job would ask of ZooKeeper."""
         if self.settings["transport"] != "auto":
             return self.settings["transport"] == "direct"
-        iterations = self.settings["iteration.count"] or figures.get("iterations", 1)
-        traffic = result_bytes * (self.worker_count + 2) * iterations
-        is_small = result_bytes < _ALWAYS_SMALL_BYTES
-        return (
-            max(result_bytes, 0 if is_small else traffic / 256) > self.settings["direct.threshold"]
+        size = max(result_bytes, sum(array.nbytes for array in first.state.values()))
+        iterations = self.settings["iteration.count"] or first.figures.get("iterations", 1)
+        traffic = size * (self.worker_count + 2) * iterations
+        limit = self.settings["direct.threshold"]
+        return size > limit or any(
+            size >= least and traffic > times * limit for least, times in _TRAFFIC_LIMITS
         )
 
     def is_last(self, iteration: int, result: Result | None) -> bool:
