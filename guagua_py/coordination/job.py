@@ -7,11 +7,11 @@ from typing import Any, Self
 
 import numpy as np
 
-from guagua_py.api import Application, Plan, Result, Step
+from guagua_py.api import Application, Plan, Result
 from guagua_py.coordination.znodes import PUSHES, Slot, Znodes
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage, hidden_sibling
-from guagua_py.wire import Json, pack, parsing, require_version, unpack
+from guagua_py.wire import Arrays, Json, pack, parsing, require_version, unpack
 
 FORMAT_VERSION = 1
 MAX_CHECKPOINT_BYTES = 4 << 30
@@ -49,12 +49,12 @@ class Job:
     def result_slot(self, iteration: int, worker: int) -> Slot:
         return self.znodes.worker(PUSHES if self.takes_pushes(iteration) else iteration, worker)
 
-    def goes_direct(self, first: Step[Any], result_bytes: int) -> bool:
-        """Foresees from the master's first step what the job would ask of ZooKeeper."""
+    def goes_direct(self, result: bytes, state: Arrays, figures: Json) -> bool:
+        """Foresees from one step of the master what the job would ask of ZooKeeper."""
         if self.settings["transport"] != "auto":
             return self.settings["transport"] == "direct"
-        size = max(result_bytes, sum(array.nbytes for array in first.state.values()))
-        iterations = self.settings["iteration.count"] or first.figures.get("iterations", 1)
+        size = max(len(result), sum(array.nbytes for array in state.values()))
+        iterations = self.settings["iteration.count"] or figures.get("iterations", 1)
         traffic = size * (self.worker_count + 2) * iterations
         limit = self.settings["direct.threshold"]
         return size > limit or any(

@@ -93,7 +93,7 @@ def _restore(job: Job, snapshot: Snapshot, seat: Seat) -> Procedure[None]:
     yield from seat.commit([*leftovers, *map(Create, folders)])
     yield from seat.commit((yield from prepare_write(znodes.constants, snapshot.constants)))
     figures, state = unpack(snapshot.state)
-    if job.goes_direct(len(snapshot.result), figures):
+    if job.goes_direct(snapshot.result, state, figures):
         yield from commit_to_file(job, seat, snapshot, Pointer(is_last=False), figures, state)
     else:
         step = yield from prepare_step(znodes, snapshot.iteration, snapshot.result, snapshot.state)

@@ -103,7 +103,7 @@ class MasterRole(Role):
         """Publishes the constants, and chooses the transport now that a result's size is known."""
         slot, constants = self.job.znodes.constants, encode_json(step.constants)
         yield from self.seat.commit((yield from prepare_write(slot, constants)))
-        if self.job.goes_direct(step, len(result)):
+        if self.job.goes_direct(result, step.state, step.figures):
             self._rounds = DirectRounds(self)
             yield from call(log.info, "Results travel over a direct connection (guagua.transport).")
         # Through JSON, so that this master sees exactly what its successor would.

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from examples.linear_regression import Regression, Vector
-from guagua_py import Step, configure
+from examples.linear_regression import Regression
+from guagua_py import configure
 from guagua_py.coordination.job import Job
 from guagua_py.storage import Storage
 from sandbox.zookeeper import Ensemble
@@ -13,8 +13,8 @@ from tests.support.jobs import train
 
 def goes_direct(result_bytes, values, state_bytes=0):
     settings = configure(Regression, {"app.id": "job", "worker.number": 2} | values)
-    step = Step(Vector(np.zeros(0)), {"a": np.zeros(state_bytes, np.uint8)})
-    return Job(Regression(settings), Storage(settings)).goes_direct(step, result_bytes)
+    job = Job(Regression(settings), Storage(settings))
+    return job.goes_direct(bytes(result_bytes), {"a": np.zeros(state_bytes, np.uint8)}, {})
 
 
 @pytest.mark.parametrize(
@@ -42,7 +42,7 @@ def test_a_large_state_counts_like_a_large_result():
 
 def test_the_users_choice_wins():
     assert goes_direct(100, {"transport": "direct"})
-    assert not goes_direct(10**8, {"transport": "zookeeper"})
+    assert not goes_direct(10**7, {"transport": "zookeeper"})
     assert not goes_direct(10**6, {"iteration.count": 200, "direct.threshold": 10**8})
 
 
