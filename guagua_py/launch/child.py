@@ -1,7 +1,6 @@
 """A role's process under the local launcher: orders on stdin, JSON lines on stdout."""
 
 import ctypes
-import gc
 import importlib
 import json
 import logging
@@ -21,6 +20,7 @@ from guagua_py.coordination.job import Job
 from guagua_py.coordination.lifecycle import join_job
 from guagua_py.errors import GuaguaError, describe
 from guagua_py.keys import FRAMEWORK_KEYS
+from guagua_py.launch.importing import uncollected
 from guagua_py.launch.roles import make_role, new_store
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
@@ -61,14 +61,13 @@ def _load_job(orders: Json) -> Job:
 
 
 def _run(orders: Json, name: str, attempt: int, pipe: _Pipe, started: threading.Event) -> None:
-    gc.disable()  # Imports make no garbage, but many objects to search.
-    job = _load_job(orders)
-    if name.startswith("worker") and attempt == 1:
-        for module in job.application.worker_imports:
-            importlib.import_module(module)
-    with closing(new_store(job.settings)) as store:
-        gc.freeze()
-        gc.enable()
+    with uncollected():
+        job = _load_job(orders)
+        if name.startswith("worker") and attempt == 1:
+            for module in job.application.worker_imports:
+                importlib.import_module(module)
+        store = new_store(job.settings)
+    with closing(store):
         started.wait()
         store.connect(job.outage_patience)
         plan = drive(join_job(job), store, job.outage_patience)

@@ -6,17 +6,16 @@ from functools import partial
 
 from guagua_py.config import read_entries
 from guagua_py.launch.head_start import head_start
+from guagua_py.launch.importing import uncollected
 
 
 def train(arguments: Namespace) -> None:
     entries = read_entries(arguments.conf, arguments.flags)
     with head_start(entries) as start:
-        gc.disable()  # Imports make no garbage, but many objects to search.
-        from guagua_py.launch.submit import settings_of, submit
-        from nn.cli.training import follow
-        from nn.training.application import NNApplication
+        with uncollected():
+            from guagua_py.launch.submit import settings_of, submit
+            from nn.cli.training import follow
+            from nn.training.application import NNApplication
 
-        gc.freeze()
-        gc.enable()
         follow(settings_of(NNApplication, entries), partial(submit, start=start))
     gc.freeze()  # Or the exit would search all that the job has imported since.
