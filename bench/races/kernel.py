@@ -19,7 +19,7 @@ from bench.machine import memory_rate, sgemm_rate
 from bench.race import Result, check, fastest, peer, threads
 from nn.data.encoding import Encoder, Standard, Target
 from nn.kernels import Rows, make_kernel
-from nn.kernels.fused import AdamRule
+from nn.kernels.adam import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
 from nn.training.exact import ExactSum, Grid

@@ -1,30 +1,19 @@
 """The C kernel, for layered networks. ctypes releases the GIL around each call."""
 
 import ctypes
-import functools
-import importlib.util
 import threading
 from collections.abc import Sequence
-from ctypes import (
-    POINTER,
-    Structure,
-    byref,
-    c_double,
-    c_float,
-    c_int32,
-    c_int64,
-    c_uint32,
-    c_void_p,
-)
-from typing import Any, NamedTuple
+from ctypes import POINTER, Structure, byref, c_float, c_int32, c_int64, c_uint32, c_void_p
+from typing import Any
 
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
+from nn.kernels.adam import Adam, AdamRule
 from nn.kernels.interface import Rows
+from nn.kernels.library import INSTRUCTION_SETS, load_library, narrowed, pointer
 from nn.kernels.operations import Program, Read
 
-INSTRUCTION_SETS = {"avx512": "AVX-512", "avx2": "AVX2", "portable": "portable"}
 MAX_DEPTH = 64
 _ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish", "softmax")
 _LOSSES = ("squared", "absolute", "huber", "logistic", "softmax")
@@ -52,33 +41,6 @@ class _Rows(Structure):
         *((name, c_void_p) for name in ("table", "index")),
         *((name, c_int64) for name in ("count", "first_number", "length")),
     )
-
-
-class AdamRule(NamedTuple):
-    rate: float
-    momentum: float
-    decay: float
-    l1: float
-    l2: float
-
-
-class _Adam(Structure):
-    _fields_ = (
-        *((name, c_double) for name in (*AdamRule._fields, "count")),
-        *((name, c_void_p) for name in ("is_penalised", "mean", "squares")),
-    )
-
-
-@functools.cache
-def load_library() -> ctypes.CDLL | None:
-    spec = importlib.util.find_spec("nn.kernels._fused")
-    return ctypes.CDLL(spec.origin) if spec else None
-
-
-def usable_instruction_sets() -> list[str]:
-    """The best comes first."""
-    library = load_library()
-    return [name for name in INSTRUCTION_SETS if getattr(library, f"usable_{name}", bool)()]
 
 
 def can_run(program: Program) -> bool:
@@ -130,14 +92,14 @@ class FusedKernel:
         self._per_thread = threading.local()
 
     def prepare(self, weights: Array) -> Any:
-        weights, packed = self._narrowed(weights), _aligned(self._packed_size)
-        self._pack(self._network, _pointer(weights), packed)
+        weights, packed = narrowed(weights, self._program.weight_count), _aligned(self._packed_size)
+        self._pack(self._network, pointer(weights), packed)
         return packed
 
     def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
         sums = np.empty((len(units), self._program.weight_count + 2))
         self._gradients(
-            self._network, prepared, *self._inputs(units), _pointer(sums), c_uint32(seed)
+            self._network, prepared, *self._inputs(units), pointer(sums), c_uint32(seed)
         )
         return sums
 
@@ -150,37 +112,22 @@ class FusedKernel:
         """
         rows, totals = [batch for batch, _ in batches], np.zeros(2)
         seeds = np.array([seed for _, seed in batches], np.uint32)
-        start = self._narrowed(weights)
-        reached = start.copy()
-        mean, squares = (
-            self._narrowed(state[name]) if state else np.zeros_like(start)
-            for name in ("mean", "squares")
-        )
-        arrays = self._program.penalised, mean, squares
-        adam = _Adam(*rule, float(state.get("count", 0)), *map(_pointer, arrays))
+        start = narrowed(weights, self._program.weight_count)
+        reached, adam = start.copy(), Adam(rule, state, self._program.penalised, start.size)
         self._descend(
             *(self._network, self._buffer("packed", self._packed_size), *self._inputs(rows)),
-            *(_pointer(seeds), byref(adam), _pointer(reached), _pointer(totals)),
+            *(pointer(seeds), byref(adam), pointer(reached), pointer(totals)),
         )
-        if adam.count:
-            state = {"mean": mean, "squares": squares, "count": np.array(adam.count)}
         with np.errstate(invalid="ignore"):
             reached -= start
-            return weights + reached, state, totals
+            return weights + reached, adam.state(), totals
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
         self._forward(
-            self._network, prepared, byref(self._described(rows)), self._scratch(), _pointer(sums)
+            self._network, prepared, byref(self._described(rows)), self._scratch(), pointer(sums)
         )
         return sums
-
-    def _narrowed(self, vector: Array) -> Array:
-        """A float32 copy of a vector that is as long as the weights."""
-        if vector.shape != (self._program.weight_count,):
-            raise ValueError(f"expected {self._program.weight_count} weights, not {vector.shape}")
-        with np.errstate(over="ignore"):  # Divergence shows as a loss that is not finite.
-            return vector.astype(np.float32, order="C")
 
     def _inputs(self, parts: Sequence[Rows]) -> tuple[Any, c_int64, Any]:
         described = (_Rows * len(parts))(*map(self._described, parts))
@@ -210,10 +157,6 @@ class FusedKernel:
         if not hasattr(self._per_thread, name):
             setattr(self._per_thread, name, _aligned(floats))
         return getattr(self._per_thread, name)
-
-
-def _pointer(array: Array) -> c_void_p:
-    return c_void_p(array.ctypes.data)
 
 
 def _aligned(floats: int) -> Any:

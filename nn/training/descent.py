@@ -7,7 +7,8 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.wire import Array, Arrays
-from nn.kernels.fused import AdamRule
+from nn.kernels import uses_c
+from nn.kernels.adam import AdamRule, step_adam
 from nn.kernels.operations import Program
 from nn.training.optimizers import OPTIMIZERS, Adam, AdamW
 from nn.training.presets import precision
@@ -32,6 +33,7 @@ class Descent:
         )
         # float32 halves the state that is committed with every iteration.
         self._type = "float64" if self._rule.takes_sums else precision(settings)
+        self._uses_c = uses_c(self._type, settings["nn.kernel"])
 
     def rate(self, iteration: int) -> float:
         """Iteration 2 makes the first update."""
@@ -49,6 +51,8 @@ class Descent:
         """The new weights and state. `gradient` is the downhill sum over rows of weight `rows`."""
         if rows == 0:
             return weights, state
+        if self._uses_c and (rule := self.fused_rule(iteration)):
+            return step_adam(rule, self._program.penalised, weights, gradient, rows, state)
         with np.errstate(all="ignore"):  # The master checks what comes out.
             scale = rows if self._rule.takes_sums else 1.0
             gradient = (self._clipped(gradient, rows) * (scale / rows)).astype(self._type)

@@ -1,5 +1,6 @@
 """Finite differences check the reference, and the reference checks the C kernels."""
 
+import copy
 import ctypes
 import subprocess
 import sys
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 import nn
 from guagua_py import configure
 from nn.kernels import Rows, fused
+from nn.kernels.library import usable_instruction_sets
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from nn.training.application import NNApplication
@@ -78,14 +80,14 @@ def test_every_vertex_against_finite_differences(operation):
 @pytest.fixture(scope="module", params=["avx512", "avx2", "portable", "16 lanes"])
 def make_fused(request, tmp_path_factory):
     require("cc", "a C compiler")
-    assert "portable" in fused.usable_instruction_sets(), "the kernel was not built"
+    assert "portable" in usable_instruction_sets(), "the kernel was not built"
     if request.param == "16 lanes":  # AVX-512's shapes, on whatever this CPU has.
         library = tmp_path_factory.mktemp("kernel") / "wide.so"
         source = ROOT / "nn/kernels/c/portable.c"
         options = ["-O1", "-w", "-shared", "-fPIC", "-DLANES=16", "-DREGISTERS=32"]
         subprocess.run(["cc", *options, source, "-lm", "-o", library], check=True)
         return lambda program: fused.FusedKernel(program, "portable", ctypes.CDLL(library))
-    if request.param not in fused.usable_instruction_sets():
+    if request.param not in usable_instruction_sets():
         pytest.skip(f"this CPU lacks {request.param}")
     return lambda program: fused.FusedKernel(program, request.param)
 
@@ -157,7 +159,7 @@ def test_each_kind_of_product_agrees_with_the_reference(make_fused, sizes, activ
 def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     encoder = plain_encoder(11, 3, "multiclass", LOOKUPS)
     program = compile_graph(nn.Graph.layered([70], "tanh", 0.2), encoder)
-    settings = configure(NNApplication, values)
+    settings = configure(NNApplication, values | {"nn.kernel": "numpy"})
     descent = Descent(settings, make_recipe(settings, 1000, 1), program)
     table = random_rows(encoder, 200, np.random.default_rng(0))
     parts = np.split(np.arange(200), [0, 30, 30, 130])  # An empty batch is no step.
@@ -181,6 +183,51 @@ def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     assert (halfway[1]["mean"] == untouched).all()
 
 
+def descents(values):
+    """A network, and its descent in C and in NumPy."""
+    program = compile_graph(nn.Graph.layered([7], "tanh"), plain_encoder(5, 1, "binary", LOOKUPS))
+    both = [configure(NNApplication, values | {"nn.kernel": name}) for name in ("auto", "numpy")]
+    return program, *(Descent(one, make_recipe(one, 1000, 1), program) for one in both)
+
+
+@pytest.mark.parametrize("algorithm", ["adam", "adamw"])
+@pytest.mark.parametrize(("bags", "rows"), [(1, 30.0), (3, 1e-50), (2, 1e50)])
+def test_the_masters_step_in_c_is_the_reference(algorithm, bags, rows):
+    program, in_c, in_numpy = descents({"nn.algorithm": algorithm, "nn.l1": 0.1, "nn.l2": 0.2})
+    random = np.random.default_rng(0)
+    start = random.normal(size=bags * program.weight_count)
+    actual = expected = start, {}
+    for iteration in range(2, 6):
+        sums = random.normal(0, rows, 2 * start.size)[::2]  # A strategy may pass any view.
+        (weights, state), before = actual, copy.deepcopy(actual)
+        actual = in_c.step(weights, sums, rows, state, iteration)
+        np.testing.assert_equal((weights, state), before)
+        expected = in_numpy.step(expected[0], sums, rows, expected[1], iteration)
+    assert not np.array_equal(actual[0], expected[0]), "both sides ran the same code"
+    np.testing.assert_allclose(actual[0] - start, expected[0] - start, atol=1e-7)
+    assert actual[1].keys() == expected[1].keys()
+    for name, array in expected[1].items():
+        assert actual[1][name].dtype == array.dtype
+        np.testing.assert_allclose(actual[1][name], array, rtol=1e-5, atol=1e-7)
+
+
+def test_the_masters_step_refuses_vectors_of_another_length():
+    program, in_c, _ = descents({})
+    right, wrong = np.ones(program.weight_count), np.ones(program.weight_count + 1)
+    damaged = {"mean": right[1:], "squares": right, "count": np.array(1.0)}
+    for weights, sums, state in [(right, wrong, {}), (wrong, wrong, {}), (right, right, damaged)]:
+        with pytest.raises(ValueError, match=f"expected {right.size} weights"):
+            in_c.step(weights, sums, 1, state, 2)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_diverged_gradient_shows_in_the_masters_weights(value):
+    program, in_c, _ = descents({})
+    sums = np.append(np.ones(program.weight_count - 1), value)
+    weights, _ = in_c.step(np.ones_like(sums), sums, 1, {}, 2)
+    assert list(np.flatnonzero(~np.isfinite(weights))) == [sums.size - 1]
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 def test_a_nan_reaches_the_loss(make_fused, activation):
     program = compile_graph(
@@ -192,6 +239,7 @@ def test_a_nan_reaches_the_loss(make_fused, activation):
 
 
 READ_UP_TO_A_GUARD_PAGE = """
+import copy
 import ctypes, mmap, sys
 import numpy as np
 import nn
@@ -213,7 +261,7 @@ for inputs in (1, 3, 9, 65):
 """
 
 
-@pytest.mark.parametrize("instructions", fused.usable_instruction_sets())
+@pytest.mark.parametrize("instructions", usable_instruction_sets())
 def test_whole_vectors_never_pass_the_end_of_the_table(instructions):
     command = [sys.executable, "-c", READ_UP_TO_A_GUARD_PAGE, instructions]
     assert subprocess.run(command, cwd=ROOT, timeout=60, check=False).returncode == 0

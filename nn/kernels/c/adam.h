@@ -6,21 +6,29 @@ typedef struct {
     float *mean, *squares;
 } Adam;
 
-/* Step number `count`, for the `size` weights from `first`. `gradient` is their downhill sum over rows
- * that weigh `rows`. The compiler vectorises the loop. */
+/* What all weights share in step number `count`, whose rows weigh `rows`. */
+typedef struct { float share, l1, l2, momentum, rate, decay, unbias; } Pace;
+
+INLINE Pace pace_of(const Adam *rule, double rows) {
+    return (Pace){1 / rows, rule->l1, rule->l2, rule->momentum, rule->rate / (1 - pow(rule->momentum, rule->count)),
+                  rule->rate * rule->decay, 1 / (1 - pow(0.999, rule->count))};
+}
+
+/* `gradient` is the downhill sum over the rows. The compiler vectorises the loops around this. */
+INLINE float change_of(Pace p, float weight, float gradient, float is_penalised, float *mean, float *squares) {
+    const float sign = (weight > 0) - (weight < 0);
+    const float pull = gradient * p.share - is_penalised * (p.l1 * sign + p.l2 * weight);
+    *mean = p.momentum * *mean + (1 - p.momentum) * pull;
+    *squares = 0.999f * *squares + 0.001f * pull * pull;
+    return p.rate * *mean / (sqrtf(*squares * p.unbias) + 1e-8f) - p.decay * weight;
+}
+
+/* In place, for the `size` weights from `first`. */
 static TARGET void take_step(const Adam *rule, long first, long size, const float *restrict gradient, double rows,
                              float *restrict weights) {
-    const double count = rule->count;
-    const float share = 1 / rows, l1 = rule->l1, l2 = rule->l2, momentum = rule->momentum;
-    const float rate = rule->rate / (1 - pow(rule->momentum, count)), decay = rule->rate * rule->decay;
-    const float unbias = 1 / (1 - pow(0.999, count));
+    const Pace pace = pace_of(rule, rows);
     const float *restrict is_penalised = rule->is_penalised + first;
     float *restrict mean = rule->mean + first, *restrict squares = rule->squares + first;
-    for (long i = 0; i < size; i++) {
-        float weight = weights[i], sign = (weight > 0) - (weight < 0);
-        float pull = gradient[i] * share - is_penalised[i] * (l1 * sign + l2 * weight);
-        mean[i] = momentum * mean[i] + (1 - momentum) * pull;
-        squares[i] = 0.999f * squares[i] + 0.001f * pull * pull;
-        weights[i] = weight + (rate * mean[i] / (sqrtf(squares[i] * unbias) + 1e-8f) - decay * weight);
-    }
+    _Pragma("GCC ivdep") for (long i = 0; i < size; i++)
+        weights[i] += change_of(pace, weights[i], gradient[i], is_penalised[i], mean + i, squares + i);
 }
