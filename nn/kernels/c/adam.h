@@ -6,29 +6,30 @@ typedef struct {
     float *mean, *squares;
 } Adam;
 
-/* What all weights share in step number `count`, whose rows weigh `rows`. */
-typedef struct { float share, l1, l2, momentum, rate, decay, unbias; } Pace;
+/* What all weights share in step number `count`. */
+typedef struct { float l1, l2, momentum, rate, decay, unbias; } Pace;
 
-INLINE Pace pace_of(const Adam *rule, double rows) {
-    return (Pace){1 / rows, rule->l1, rule->l2, rule->momentum, rule->rate / (1 - pow(rule->momentum, rule->count)),
+INLINE Pace pace_of(const Adam *rule) {
+    return (Pace){rule->l1, rule->l2, rule->momentum, rule->rate / (1 - pow(rule->momentum, rule->count)),
                   rule->rate * rule->decay, 1 / (1 - pow(0.999, rule->count))};
 }
 
-/* `gradient` is the downhill sum over the rows. The compiler vectorises the loops around this. */
+/* `gradient` is the downhill mean over the rows. The compiler vectorises the loops around this. */
 INLINE float change_of(Pace p, float weight, float gradient, float is_penalised, float *mean, float *squares) {
     const float sign = (weight > 0) - (weight < 0);
-    const float pull = gradient * p.share - is_penalised * (p.l1 * sign + p.l2 * weight);
+    const float pull = gradient - is_penalised * (p.l1 * sign + p.l2 * weight);
     *mean = p.momentum * *mean + (1 - p.momentum) * pull;
     *squares = 0.999f * *squares + 0.001f * pull * pull;
     return p.rate * *mean / (sqrtf(*squares * p.unbias) + 1e-8f) - p.decay * weight;
 }
 
-/* In place, for the `size` weights from `first`. */
+/* In place, for the `size` weights from `first`. `gradient` is their sum over rows that weigh `rows`. */
 static TARGET void take_step(const Adam *rule, long first, long size, const float *restrict gradient, double rows,
                              float *restrict weights) {
-    const Pace pace = pace_of(rule, rows);
+    const Pace pace = pace_of(rule);
+    const float share = 1 / rows;
     const float *restrict is_penalised = rule->is_penalised + first;
     float *restrict mean = rule->mean + first, *restrict squares = rule->squares + first;
     _Pragma("GCC ivdep") for (long i = 0; i < size; i++)
-        weights[i] += change_of(pace, weights[i], gradient[i], is_penalised[i], mean + i, squares + i);
+        weights[i] += change_of(pace, weights[i], gradient[i] * share, is_penalised[i], mean + i, squares + i);
 }

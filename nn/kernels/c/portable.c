@@ -17,7 +17,7 @@ int usable_portable(void) { return 1; }
  * standby on another x86 processor steps to the same bits. */
 void step_adam(const Adam *rule, int64_t bags, int64_t size, const double *gradient, double rows,
                const double *weights, double *reached) {
-    const Pace pace = pace_of(rule, 1);
+    const Pace pace = pace_of(rule);
     const double share = 1 / rows;
     FLUSH_TINY_VALUES;
     for (long first = 0; first < bags * size; first += size) {
