@@ -239,7 +239,6 @@ def test_a_nan_reaches_the_loss(make_fused, activation):
 
 
 READ_UP_TO_A_GUARD_PAGE = """
-import copy
 import ctypes, mmap, sys
 import numpy as np
 import nn
