@@ -2,6 +2,7 @@
  * they are made a piece at a time, all through the work on this block. */
 
 #define PIECE 128 /* floats */
+#define FETCH(line) __builtin_prefetch(line, 0, 2) /* The second cache has room for more requests than the first. */
 
 /* `at` is in a stretch that ends at `stop`, and `next` names the rows after it. */
 typedef struct { const float *at, *stop, *table; const int64_t *next, *end; long width; } Ahead;
@@ -22,9 +23,9 @@ INLINE void fetch_pieces(Ahead *ahead, int count) {
             ahead->stop = at + ahead->width;
         }
         if (ahead->stop - at >= PIECE)
-            UNROLLED for (int i = 0; i < PIECE; i += 16) __builtin_prefetch(at + i);
+            UNROLLED for (int i = 0; i < PIECE; i += 16) FETCH(at + i);
         else
-            for (const float *line = at; line < ahead->stop + 15; line += 16) __builtin_prefetch(line);
+            for (const float *line = at; line < ahead->stop + 15; line += 16) FETCH(line);
         ahead->at = at + PIECE;
     }
 }

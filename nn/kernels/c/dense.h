@@ -47,7 +47,7 @@ INLINE void strip(const Product *p, long row, long vector, long end, const int f
     const long step = p->b_panel ? p->b_panel / LANES : p->depth * PANEL;
     vec *panel = p->b_panel ? (vec *)p->b.first + vector / PANEL * step + p->done * PANEL : (vec *)p->room;
     for (; vector < end; vector += PANEL, panel += step) {
-        if (p->depth >= 16) fetch_pieces(p->ahead, 1);
+        if (p->depth >= 16) fetch_pieces(p->ahead, PANEL - 1); /* Wider tiles are fewer. */
 #define TILE(n) case n: if (n <= PANEL) tile(p, a, row, vector * LANES, panel, fills, rows, n); break
         switch (end - vector < PANEL ? end - vector : PANEL) { TILE(1); TILE(2); TILE(3); TILE(4); }
     }
