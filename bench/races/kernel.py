@@ -23,7 +23,7 @@ from nn.kernels.adam import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
 from nn.training.exact import ExactSum, Grid
-from nn.training.shard import UNIT_ROWS, units_at_once
+from nn.training.shard import UNIT_ROWS, in_calls
 
 PEERS = ("torch",)
 BATCHES, SMALL_BATCH, RATE = (512, 1024, 2048, 4096, 8192, 32768), 256, 0.001
@@ -78,9 +78,8 @@ def our_gradient(case: Case) -> np.ndarray:
     """Over all the rows, as a worker does it, the exact sum included."""
     total = ExactSum(case.weights.size + 2, Grid.around(1e6, 1000))
     prepared = case.kernel.prepare(case.weights)
-    count = units_at_once(case.weights.size)
-    for start in range(0, len(case.units), count):
-        total.add(case.kernel.gradients(prepared, case.units[start : start + count]))
+    for units in in_calls(case.units, case.weights.size, threads=1):
+        total.add(case.kernel.gradients(prepared, units))
     return total.total[:-2]
 
 

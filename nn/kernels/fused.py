@@ -125,29 +125,17 @@ class FusedKernel:
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
         self._forward(
-            self._network, prepared, byref(self._described(rows)), self._scratch(), pointer(sums)
+            self._network, prepared, self._described([rows]), self._scratch(), pointer(sums)
         )
         return sums
 
     def _inputs(self, parts: Sequence[Rows]) -> tuple[Any, c_int64, Any]:
-        described = (_Rows * len(parts))(*map(self._described, parts))
-        return described, c_int64(len(parts)), self._scratch()
+        return self._described(parts), c_int64(len(parts)), self._scratch()
 
-    def _described(self, rows: Rows) -> _Rows:
-        """C trusts its arguments, so they are checked here."""
-        table, index = rows.table, rows.index
-        if not (
-            table.dtype == np.float32
-            and index.dtype == np.int64
-            and table.shape[1:] == (self._program.row_width,)
-            and table.flags.c_contiguous
-            and index.flags.c_contiguous
-            and (index.size == 0 or index.view(np.uint64).max() < len(table))
-        ):
-            raise ValueError("the rows do not have the kernel's layout")
-        return _Rows(
-            table.ctypes.data, index.ctypes.data, len(index), rows.first_number, len(table)
-        )
+    def _described(self, parts: Sequence[Rows]) -> Any:
+        if any(rows.table.shape[1:] != (self._program.row_width,) for rows in parts):
+            raise ValueError("the rows do not have the width of the kernel's layout")
+        return (_Rows * len(parts))(*(_Rows(*rows.for_c) for rows in parts))
 
     def _scratch(self) -> Any:
         return self._buffer("scratch", self._scratch_size)

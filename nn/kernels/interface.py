@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Protocol
+
+import numpy as np
 
 from guagua_py.wire import Array
 
@@ -14,6 +17,20 @@ class Rows:
     table: Array
     index: Array
     first_number: int = 0
+
+    @cached_property
+    def for_c(self) -> tuple[int, ...]:
+        """The fields of `Rows` in block.h. C trusts them, so they are checked here."""
+        table, index = self.table, self.index
+        if not (
+            table.dtype == np.float32
+            and index.dtype == np.int64
+            and table.flags.c_contiguous
+            and index.flags.c_contiguous
+            and (index.size == 0 or index.view(np.uint64).max() < len(table))
+        ):
+            raise ValueError("the rows do not have the kernel's layout")
+        return table.ctypes.data, index.ctypes.data, len(index), self.first_number, len(table)
 
 
 class Kernel(Protocol):

@@ -22,7 +22,7 @@ from nn.training.descent import Descent
 from nn.training.exact import ExactSum, Grid
 from nn.training.presets import precision
 from nn.training.setup import Setup
-from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, units_at_once
+from nn.training.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, in_calls
 from nn.training.stopping import SCORE_BINS, score_histogram
 
 T = TypeVar("T")
@@ -79,9 +79,10 @@ class Learner:
         bags, totals = weights.reshape(self._setup.bags, -1), []
         for bag, prepared in enumerate(map(self._kernel.prepare, bags)):
             seed, units = self._seed(bag, step), self._units(bag, step)
-
             compute = partial(self._kernel.gradients, prepared, seed=seed)
-            totals.append(self._add_up(bags.shape[1] + 2, compute, self._in_calls(units, bag)))
+            calls = in_calls(units, bags.shape[1], self._threads)
+            totals.append(self._add_up(bags.shape[1] + 2, compute, calls))
+            self.rows += sum(len(rows.index) for rows in units) * (bag == 0)
         self.loss += sum(float(total[-2]) for total in totals)
         self.weight += sum(float(total[-1]) for total in totals)
         return totals[0][:-2] if len(totals) == 1 else np.concatenate([t[:-2] for t in totals])
@@ -147,21 +148,14 @@ class Learner:
         places = shard.training_rows(self._drawn[bag][1][place])
         return Rows(shard.table, np.sort(places), shard.first_number)
 
-    def _units(self, bag: int, step: int) -> Iterator[Rows]:
+    def _units(self, bag: int, step: int) -> list[Rows]:
         if not self._setup.recipe.batch_size:
-            return iter(self._shards[0].units[TRAIN])
+            return self._shards[0].units[TRAIN]
         batch = self._batch(bag, step)
-        return (
+        return [
             replace(batch, index=batch.index[start : start + _BATCH_UNIT_ROWS])
             for start in range(0, len(batch.index), _BATCH_UNIT_ROWS)
-        )
-
-    def _in_calls(self, units: Iterator[Rows], bag: int) -> Iterator[list[Rows]]:
-        setup = self._setup
-        count = 1 if setup.recipe.batch_size else units_at_once(setup.program.weight_count)
-        while some := list(islice(units, count)):
-            self.rows += sum(len(rows.index) for rows in some) * (bag == 0)
-            yield some
+        ]
 
     def _add_up(self, size: int, compute: Callable[[T], Array], tasks: Iterator[T]) -> Array:
         total = ExactSum(size, self._grid)

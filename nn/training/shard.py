@@ -1,5 +1,6 @@
 """A worker's encoded rows, and what each is for."""
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -20,13 +21,22 @@ from nn.training.setup import Setup, held_out_rate
 
 TRAIN, VALIDATE, UNUSED = range(3)
 UNIT_ROWS = 8192
+_TERMS_IN_A_CALL = 1 << 17
 # This share of training cells poses as an unseen category, so that its level is always trained.
 _UNSEEN_RATE = 0.005
 
 
-def units_at_once(weight_count: int) -> int:
-    """In one call to the kernel. A small network takes several, to pay for the call."""
-    return min(16, max(1, (1 << 15) // weight_count))
+def in_calls(units: Sequence[Rows], weight_count: int, threads: int) -> Iterator[Sequence[Rows]]:
+    """The units for each call to the kernel.
+
+    A long call empties the caches, so the Python between calls is slow and they should be few.
+    They get shorter towards the end, so that the threads finish together.
+    """
+    start, most = 0, max(1, _TERMS_IN_A_CALL // weight_count)
+    while left := len(units) - start:
+        count = min(most, max(1, left // threads))
+        yield units[start : start + count]
+        start += count
 
 
 @dataclass(frozen=True)

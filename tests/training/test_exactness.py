@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nn.training.exact import ExactSum, Grid
+from nn.training.shard import in_calls
 from tests.support.jobs import train
 
 
@@ -24,6 +25,14 @@ def test_a_sum_on_the_grid_ignores_order_and_grouping(seed, count, scale):
     assert total([terms]) == pytest.approx(
         terms.clip(-grid.ceiling, grid.ceiling).sum(axis=0), abs=scale * 1e-7
     )
+
+
+@given(st.integers(0, 500), st.integers(1, 10**6), st.integers(1, 16))
+def test_calls_keep_the_units_in_order_and_end_with_one_for_each_thread(count, weights, threads):
+    calls = list(in_calls(range(count), weights, threads))
+    assert [unit for call in calls for unit in call] == list(range(count))
+    assert all(len(call) == 1 or len(call) * weights <= 1 << 17 for call in calls)
+    assert threads == 1 or {len(call) for call in calls[-threads:]} <= {1}
 
 
 @pytest.mark.parametrize("kernel", ["auto", "numpy"])
