@@ -75,7 +75,7 @@ class DirectRounds:
     def collect(self, iteration: int) -> Procedure[list[Any]]:
         link, job = self._link, self._job
         assert link
-        quorum, began = Quorum(job, iteration, link.children), (yield Now())
+        quorum = Quorum(job, iteration, link.children)
 
         def listen(seconds: float) -> None:
             for reply in link.receive(seconds):
@@ -84,14 +84,12 @@ class DirectRounds:
                     source = f"from worker {reply.child}"
                     quorum.add(reply.child, self._role.decode("worker", source, reply.payload))
 
-        now = began
         while not (yield from quorum.is_met(quorum.present)):
-            if now >= self._next_look:
+            if (now := (yield Now())) >= self._next_look:
                 yield from self._role.seat.look()
                 yield from quorum.wait(quorum.present, at_most=0)
                 self._next_look = now + _SECONDS_BETWEEN_LOOKS
-            yield from call(listen, _pause(now - began))
-            now = yield Now()
+            yield from call(listen, quorum.within_grace(self._next_look - now))
         return quorum.results()
 
     def publish(self, iteration: int, step: Step[Any], result: bytes) -> Procedure[None]:

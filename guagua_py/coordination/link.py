@@ -7,6 +7,7 @@ whatever it is given, so a lost message or a new hub only means that a task is g
 """
 
 import hashlib
+import math
 import os
 import secrets
 import socket
@@ -90,7 +91,7 @@ class Link:
 
     def receive(self, seconds: float) -> Iterator[Message]:
         """What arrives first within this time, one message at a time to keep memory flat."""
-        for source, _ in self._poller.poll(round(1000 * seconds)):
+        for source, _ in self._poller.poll(math.ceil(1000 * seconds)):
             with suppress(zmq.Again):
                 while True:
                     frames = _frames(source)

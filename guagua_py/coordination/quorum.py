@@ -35,9 +35,11 @@ class Quorum:
 
     def wait(self, present: Collection[int], at_most: float = float("inf")) -> Procedure[None]:
         missing = [f"worker-{number}" for number in sorted(set(self._workers) - set(present))]
-        return self._vigil.wait_for(
-            missing, min(at_most, self._grace) if self._grace > 0 else at_most
-        )
+        return self._vigil.wait_for(missing, self.within_grace(at_most))
+
+    def within_grace(self, seconds: float) -> float:
+        """Cuts a wait short where the workers who are present may become enough."""
+        return min(seconds, self._grace) if self._grace > 0 else seconds
 
     def add(self, number: int, result: Any) -> None:
         """Where the application can combine results, only their sum is held."""
