@@ -18,9 +18,10 @@ INLINE Pace pace_of(const Adam *rule) {
 INLINE float change_of(Pace p, float weight, float gradient, float is_penalised, float *mean, float *squares) {
     const float sign = (weight > 0) - (weight < 0);
     const float pull = gradient - is_penalised * (p.l1 * sign + p.l2 * weight);
-    *mean = p.momentum * *mean + (1 - p.momentum) * pull;
-    *squares = 0.999f * *squares + 0.001f * pull * pull;
-    return p.rate * *mean / (sqrtf(*squares * p.unbias) + 1e-8f) - p.decay * weight;
+    /* Read back from memory, these would wait for stores that straddle cache lines. */
+    const float first = *mean = p.momentum * *mean + (1 - p.momentum) * pull;
+    const float second = *squares = 0.999f * *squares + 0.001f * pull * pull;
+    return p.rate * first / (sqrtf(second * p.unbias) + 1e-8f) - p.decay * weight;
 }
 
 /* In place, for the `size` weights from `first`. `gradient` is their sum over rows that weigh `rows`. */
