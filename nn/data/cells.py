@@ -1,7 +1,9 @@
 """Turns a frame of cells into numbers and categories, and says which cells are bad."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -48,12 +50,22 @@ def number_type(table: Table, field: Field) -> type[pl.DataType]:
 
 def convert(frame: pl.DataFrame, table: Table) -> tuple[Batch, list[Flaw]]:
     """The batch lacks the rows that have a flaw."""
-    columns: dict[str, Array | Coded] = {}
-    flaws: list[Flaw] = []
+    given = dict(zip(frame.columns, frame.get_columns(), strict=True))
+    alike: defaultdict[object, list[Field]] = defaultdict(list)
     for field in table.fields:
-        read = _numbers if field.is_number else _categories
-        columns[field.name], found = read(frame[field.name], field, table)
+        alike[given[field.name].dtype, field.is_number, field.role, field.is_optional].append(field)
+    read: dict[str, Array | Coded] = {}
+    flaws: list[Flaw] = []
+    for fields in alike.values():
+        # Like columns go end to end, or a wide table would spend its time on the calls.
+        names = [field.name for field in fields]
+        cells = pl.concat([given[name] for name in names], rechunk=True)
+        values, found = (_numbers if fields[0].is_number else _categories)(cells, fields, table)
+        read.update(zip(names, values, strict=True))
         flaws += found
+    places = {field.name: place for place, field in enumerate(table.fields)}
+    columns = {name: read[name] for name in places}
+    flaws.sort(key=lambda flaw: places[flaw.column])
     kept = pl.DataFrame([frame[name] for name in table.keep]) if table.keep else None
     batch = Batch(frame.height, columns, kept)
     if flaws:
@@ -71,14 +83,16 @@ def first_flaws(flaws: list[Flaw]) -> Iterator[tuple[int, Flaw]]:
         yield from ((int(row), flaws[owner]) for row, owner in zip(rows, owners, strict=True))
 
 
-def _numbers(cells: pl.Series, field: Field, table: Table) -> tuple[Array, list[Flaw]]:
-    dialect, given = table.dialect, cells
+def _numbers(cells: pl.Series, fields: list[Field], table: Table) -> tuple[Array, list[Flaw]]:
+    dialect, given, field = table.dialect, cells, fields[0]
+    shape = len(fields), len(cells) // len(fields)
     if not cells.dtype.is_numeric() and cells.dtype not in (pl.Boolean, pl.Null):
         cells = cells.cast(pl.String).str.strip_chars()
         cells = given = cells.set(cells.is_in(["", *dialect.missing]).fill_null(False), None)
         if dialect.decimal == "," and not table.is_parquet:
             # With a decimal comma, 1.250 may well mean 1250, so a point must not parse.
-            cells = cells.str.replace_many([".", ","], ["?", "."])
+            for old, new in ((".", "?"), (",", ".")):
+                cells = cells.str.replace_all(old, new, literal=True)
     values = cells.cast(number_type(table, field), strict=False).to_numpy()
     if codes := [
         code for text in dialect.missing if (code := parse_number(text, dialect)) is not None
@@ -87,7 +101,7 @@ def _numbers(cells: pl.Series, field: Field, table: Table) -> tuple[Array, list[
         values, given = np.where(is_code, np.nan, values), given.set(pl.Series(is_code), None)
     low, high = (values.min(), values.max()) if len(values) else (0, 0)
     if (0 if field.role == "weight" else -_LARGEST) <= low and high <= _LARGEST:
-        return values, []
+        return values.reshape(shape), []
     missing = (
         np.isnan(values)
         if table.is_parquet and given.dtype.is_float()
@@ -97,17 +111,22 @@ def _numbers(cells: pl.Series, field: Field, table: Table) -> tuple[Array, list[
     if field.role != "feature" and not field.is_optional:
         bad |= missing | ((values < 0) & (field.role == "weight"))
 
-    def explain(row: int) -> str:
-        if missing[row]:
+    def explain(column: int, row: int) -> str:
+        cell = column * shape[1] + row
+        if missing[cell]:
             return f"the {field.role} is missing. Fill it in, or allow guagua.input.bad.rows."
-        if values[row] < 0 and np.isfinite(values[row]) and field.role == "weight":
-            return f"the weight {values[row]:g} is negative."
-        text = str(given[row])[:60]
-        if abs(values[row]) > _LARGEST:
+        if values[cell] < 0 and np.isfinite(values[cell]) and field.role == "weight":
+            return f"the weight {values[cell]:g} is negative."
+        text = str(given[cell])[:60]
+        if abs(values[cell]) > _LARGEST:
             return f"{text!r} is too large a number. Fix it, or list it in guagua.input.missing."
         return f"{text!r} is not a number. {_remedy(text, field, dialect)}"
 
-    return values, [Flaw(field.name, np.flatnonzero(bad), explain)] if bad.any() else []
+    bad = bad.reshape(shape)
+    return values.reshape(shape), [
+        Flaw(fields[column].name, np.flatnonzero(bad[column]), partial(explain, column))
+        for column in np.flatnonzero(bad.any(axis=1)).tolist()
+    ]
 
 
 def _remedy(text: str, field: Field, dialect: Dialect) -> str:
@@ -126,7 +145,9 @@ def _remedy(text: str, field: Field, dialect: Dialect) -> str:
     )
 
 
-def _categories(cells: pl.Series, field: Field, table: Table) -> tuple[Coded, list[Flaw]]:
+def _categories(
+    cells: pl.Series, fields: list[Field], table: Table
+) -> tuple[list[Coded], list[Flaw]]:
     cells = (
         (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String).fill_null("")
     )
@@ -134,8 +155,15 @@ def _categories(cells: pl.Series, field: Field, table: Table) -> tuple[Coded, li
     codes = cells.cast(pl.Enum(distinct)).to_physical().to_numpy()
     missing = {spell(text) for text in table.dialect.missing}
     levels = ["" if level in missing else level for level in map(spell, distinct)]
-    if field.role != "label":
-        return Coded(levels, codes), []
+    columns = [Coded(levels, own).compact() for own in np.split(codes, len(fields))]
+    if fields[0].role != "label":
+        return columns, []
+    labels = [_classes(*pair, table) for pair in zip(columns, fields, strict=True)]
+    return [coded for coded, _ in labels], [flaw for _, flaws in labels for flaw in flaws]
+
+
+def _classes(labels: Coded, field: Field, table: Table) -> tuple[Coded, list[Flaw]]:
+    levels, codes = labels
     if table.dialect.decimal == ",":
         levels = [
             spell(n) if "," in x and (n := parse_number(x, table.dialect)) is not None else x

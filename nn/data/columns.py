@@ -23,11 +23,15 @@ class Coded(NamedTuple):
 
     def select(self, rows: Any) -> "Coded":
         """It keeps no more levels than rows, since each level costs whoever reads it."""
-        codes = self.codes[rows]
-        if len(self.levels) <= len(codes):
-            return Coded(self.levels, codes)
-        used, codes = np.unique(codes, return_inverse=True)
-        return Coded([self.levels[code] for code in used.tolist()], codes)
+        chosen = Coded(self.levels, self.codes[rows])
+        return chosen if len(self.levels) <= len(chosen.codes) else chosen.compact()
+
+    def compact(self) -> "Coded":
+        """Without the levels that no row holds."""
+        used = np.unique(self.codes)
+        places = np.empty(len(self.levels), np.min_scalar_type(len(used)))
+        places[used] = np.arange(len(used))
+        return Coded([self.levels[code] for code in used.tolist()], places.take(self.codes))
 
     def translate(self, values: Iterable[Any], dtype: Any) -> Array:
         """Each row's entry in `values`, which has one for each level."""

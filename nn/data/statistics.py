@@ -2,8 +2,9 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,7 +15,9 @@ from nn.data.columns import Batch, Coded
 MAX_CATEGORIES = 100_000
 MAX_BUCKETS = 1024
 _PENDING_VALUES = 1 << 15
+_STRIP_VALUES = 1 << 16  # As doubles, they stay in the second cache.
 _ONE = 1 << 1074  # Every double is a whole number of these parts.
+_ONE_SQUARED = _ONE**2
 _SIGN = np.uint64(1 << 63)
 
 
@@ -80,6 +83,34 @@ class Histogram:
         self._counts = np.add.reduceat(counts, starts) if len(starts) else counts
 
 
+class Moments(NamedTuple):
+    """Of one batch's column, without its missing cells."""
+
+    known: int
+    mean: float
+    scatter: float
+    low: float
+    high: float
+
+
+def _moments(columns: Sequence[Array], rows: int) -> Iterator[Moments]:
+    """Takes many columns at a time, since a wide table would spend its time on the calls."""
+    step = 1 + _STRIP_VALUES // (rows + 1)
+    for first in range(0, len(columns), step):
+        values = np.array(columns[first : first + step])
+        gaps, centred = np.flatnonzero(np.isnan(values)), values.astype(np.float64)
+        counts = rows - np.bincount(gaps // rows, minlength=len(values))
+        centred.put(gaps, 0)
+        means = centred.sum(axis=1) / np.maximum(counts, 1)
+        centred -= means[:, None]
+        centred.put(gaps, 0)
+        scatters = np.einsum("ij,ij->i", centred, centred)
+        lows = np.fmin.reduce(values, axis=1, initial=math.inf)
+        highs = np.fmax.reduce(values, axis=1, initial=-math.inf)
+        parts = counts, means, scatters, lows, highs
+        yield from map(Moments, *(part.tolist() for part in parts))
+
+
 @dataclass
 class NumberSummary:
     """Each batch's sums are added as whole numbers, exactly, so their order cannot show."""
@@ -89,28 +120,23 @@ class NumberSummary:
     total: int = 0
     """Times `_ONE`."""
     squares: int = 0
-    """Times the square of `_ONE`."""
+    """Times `_ONE_SQUARED`."""
     low: float = float("inf")
     high: float = float("-inf")
     histogram: Histogram = field(default_factory=Histogram)
 
-    def add(self, values: Array, stride: int = 1) -> None:
+    def add(self, values: Array, moments: Moments, stride: int) -> None:
         """Only every `stride`-th value enters the histogram."""
-        low = float(values.min(initial=math.inf))
-        if math.isnan(low):
-            known = values[~np.isnan(values)]
-            self.missing += len(values) - len(known)
-            self.add(known, stride)
-        elif count := len(values):
-            centred = values.astype(np.float64)
-            mean = float(centred.sum()) / count
-            centred -= mean
-            scatter, middle = float(np.einsum("i,i", centred, centred)), _in_parts(mean)
+        count, mean, scatter, low, high = moments
+        self.missing += len(values) - count
+        if count:
+            middle = _in_parts(mean)
             self.count += count
             self.total += middle * count
-            self.squares += _in_parts(scatter) * _ONE + middle * middle * count
-            self.low, self.high = min(self.low, low), max(self.high, float(values.max()))
-            self.histogram.add(values[::stride])
+            self.squares += _in_parts(scatter, _ONE_SQUARED) + middle * middle * count
+            self.low, self.high = min(self.low, low), max(self.high, high)
+            known = values if count == len(values) else values[~np.isnan(values)]
+            self.histogram.add(known[::stride])
 
     def merge(self, other: "NumberSummary") -> None:
         self.count += other.count
@@ -133,9 +159,9 @@ class NumberSummary:
         return ((self.squares * self.count - self.total**2) / (self.count * _ONE) ** 2) ** 0.5
 
 
-def _in_parts(value: float) -> int:
+def _in_parts(value: float, one: int = _ONE) -> int:
     numerator, denominator = value.as_integer_ratio()
-    return numerator << (_ONE.bit_length() - denominator.bit_length())
+    return numerator << (one.bit_length() - denominator.bit_length())
 
 
 def _in_lowest_terms(numerator: int, denominator: int) -> tuple[int, int]:
@@ -154,6 +180,8 @@ class Statistics:
     by_class: dict[str, "Statistics"] = field(default_factory=dict)
 
     def add(self, batch: Batch, strides: dict[str, int], class_column: str | None = None) -> None:
+        numbers = [column for column in batch.columns.values() if not isinstance(column, Coded)]
+        moments = _moments(numbers, batch.rows)
         for name, column in batch.columns.items():
             if isinstance(column, Coded):
                 counts: Counter[str] = Counter()
@@ -163,7 +191,7 @@ class Statistics:
                     counts[level] += count
                 self._merge_column(name, +counts)
             else:
-                self.numbers(name).add(column, strides.get(name, 1))
+                self.numbers(name).add(column, next(moments), strides.get(name, 1))
         if class_column:
             labels = batch.coded(class_column)
             for label in set(labels.levels) - {""}:
@@ -213,7 +241,7 @@ class Statistics:
             arrays[array] = np.stack([keys, counts.astype(np.uint64)])
             sums = [
                 *_in_lowest_terms(summary.total, _ONE),
-                *_in_lowest_terms(summary.squares, _ONE**2),
+                *_in_lowest_terms(summary.squares, _ONE_SQUARED),
             ]
             columns[name] = [
                 summary.count,
@@ -238,7 +266,7 @@ class Statistics:
                 continue
             count, missing, *sums, low, high, array, shift = stored
             histogram = Histogram(arrays[array][0], arrays[array][1].astype(np.int64), shift)
-            total, squares = sums[0] * _ONE // sums[1], sums[2] * _ONE**2 // sums[3]
+            total, squares = sums[0] * _ONE // sums[1], sums[2] * _ONE_SQUARED // sums[3]
             columns[name] = NumberSummary(count, missing, total, squares, low, high, histogram)
         return cls(columns, {k: cls.from_bundle(v, arrays) for k, v in content["by_class"].items()})
 

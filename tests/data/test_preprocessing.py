@@ -42,6 +42,22 @@ def test_statistics_merge_to_the_same_bits_in_any_order(seed, size):
     )
 
 
+@pytest.mark.parametrize("rows", [0, 1, 5000])
+def test_each_of_many_columns_has_its_own_statistics(rows):
+    random = np.random.default_rng(0)
+    table = random.normal(np.arange(40), np.arange(1, 41), (rows, 40)).astype(np.float32)
+    table[random.random(table.shape) < np.linspace(0, 1, 40)] = np.nan
+    statistics = Statistics()
+    statistics.add(Batch(rows, {str(n): column for n, column in enumerate(table.T)}), {})
+    for number, column in enumerate(table.T):
+        known, summary = column[~np.isnan(column)].astype(float), statistics.numbers(str(number))
+        assert (summary.count, summary.missing) == (len(known), rows - len(known))
+        assert summary.histogram.buckets()[1].sum() == len(known)
+        if len(known):
+            assert (summary.low, summary.high) == (known.min(), known.max())
+            assert (summary.mean, summary.std) == pytest.approx((known.mean(), known.std()))
+
+
 def test_quantiles_of_a_skewed_column_with_many_zeros():
     amounts = np.random.default_rng(0).lognormal(3, 2, 20_000)
     edges = quantile_edges(summarised(amounts, np.zeros(80_000)).numbers("x"), 11)
