@@ -1,7 +1,7 @@
 """Reads splits of delimited text.
 
-polars reads a block first, and its result stands only if the block is provably regular. Any
-other block goes through the csv module, which knows each record's line and field count.
+polars reads a block's regular lines. The csv module, which knows each record's line and field
+count, judges the odd ones; if any of those is a good row after all, it reads the whole block.
 """
 
 import codecs
@@ -9,21 +9,24 @@ import functools
 import logging
 from collections.abc import Callable, Iterator, Sequence
 
-import numpy as np
 import polars as pl
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.lines import MAX_LINE_BYTES, count_lines
 from guagua_py.storage.splits import Split
-from nn.data.cells import BadRows, convert, first_flaws, number_type
-from nn.data.columns import Batch, Coded
+from nn.data.cells import BadRows, Flaw, convert, first_flaws
+from nn.data.columns import Batch
+from nn.data.regular import RegularParser
 from nn.data.table import Table, parse_number
 from nn.data.text_file import Record, TextFile, open_text, open_utf8, require_text, split_records
 
 BLOCK_BYTES = 4 << 20
 
 log = logging.getLogger("guagua")
+
+_Complaint = tuple[int, Callable[[], str]]
+"""A bad row's line within its block, and its message."""
 
 
 def read_delimited(
@@ -93,15 +96,10 @@ class _BlockParser:
     def __init__(
         self, path: str, file: TextFile, table: Table, bad_rows: BadRows, line: Callable[[], int]
     ) -> None:
-        self._path, self._file, self._table = path, file, table
+        self._path, self._header, self._table = path, file.repeated_header, table
         self._bad_rows, self._first_line = bad_rows, line
         self._names = table.names_in(file.header, path) if file.header else table.names
-        # With a decimal comma polars would accept points too, and kept columns stay as they are.
-        self._schema: dict[str, type[pl.DataType]] = dict.fromkeys(self._names, pl.String) | {
-            field.name: number_type(table, field)
-            for field in table.fields
-            if field.is_number and table.dialect.decimal == "." and field.name not in table.keep
-        }
+        self._regular = RegularParser(table, self._names, file)
         self._wanted = {field.name for field in table.fields} | set(table.keep)
 
     def place(self, line: int, column: str | None = None) -> str:
@@ -115,69 +113,32 @@ class _BlockParser:
         """The rows, how many lines they took, and the lines of an unfinished last record."""
         if not block.isascii():  # Joined files bring their byte order marks along.
             block = block.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
-        if regular := self._parse_regular(block):
-            return *regular, b""
-        records, unclosed = split_records(block, self._table.dialect)
-        return self._parse_records(records), count_lines(block) - count_lines(unclosed), unclosed
+        batch: Batch | None
+        regular = self._regular.parse(block)
+        if regular and (complaints := self._complaints_of(regular.odd_lines)) is not None:
+            batch, lines, unclosed = regular.batch, regular.lines, b""
+        else:
+            records, unclosed = split_records(block, self._table.dialect)
+            batch, complaints = self._parse_records(records)
+            lines = count_lines(block) - count_lines(unclosed)
+        for _, describe in sorted(complaints, key=lambda complaint: complaint[0]):
+            self._bad_rows.add(describe)
+        return batch, lines, unclosed
 
-    def _parse_regular(self, block: bytes) -> tuple[Batch, int] | None:
-        dialect = self._table.dialect
-        if b"\r" in block:
-            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-        blank_lines = 0
-        if block[-2:-1] == b"\n" or block[-1:] != b"\n":
-            body = block.rstrip(b"\n")
-            block, blank_lines = body + b"\n", len(block) - len(body) - 1
-        quote = dialect.quote if dialect.quote and dialect.quote.encode() in block else None
-        if not (dialect.delimiter + (quote or "")).isascii() or dialect.delimiter == " ":
-            return None
-        try:
-            frame = pl.read_csv(
-                block,
-                has_header=False,
-                separator=dialect.delimiter,
-                quote_char=quote,
-                schema=self._schema,
-                null_values=None if self._table.keep else _padded(dialect.missing),
-            )
-        except pl.exceptions.PolarsError:
-            return None
-        if not self._is_regular(block, frame, quote):
-            return None
-        batch, flaws = convert(frame, self._table)
-        levels = (c.levels for c in batch.columns.values() if isinstance(c, Coded) and quote)
-        if flaws or any(level[:1] == quote for column in levels for level in column):
-            return None
-        return batch, frame.height + blank_lines
+    def _complaints_of(self, lines: dict[int, bytes]) -> list[_Complaint] | None:
+        """None if these lines hold a good row, or part of one."""
+        records: list[Record] = []
+        for number, line in lines.items():
+            found, unclosed = split_records(line, self._table.dialect)
+            if unclosed:
+                return None
+            records += [record._replace(line=number) for record in found]
+        batch, complaints = self._parse_records(records)
+        return None if batch and batch.rows else complaints
 
-    def _is_regular(self, block: bytes, frame: pl.DataFrame, quote: str | None) -> bool:
-        """polars refuses long rows, but pads short and empty ones, and joins lines in quotes."""
-        octets, delimiter = np.frombuffer(block, np.uint8), self._table.dialect.delimiter
-        texts = [column for column in frame if column.dtype == pl.String]
-        if quote and np.count_nonzero(octets == ord("\n")) != frame.height:
-            return False
-        is_all_text = len(texts) == frame.width  # Elsewhere a repeated header fails as a number.
-        if self._file.header and is_all_text and self._file.header_line.strip() in block:
-            return False
-        if frame[:, -1].has_nulls():
-            quoted = sum(
-                int(c.str.count_matches(delimiter, literal=True).sum()) for c in texts if quote
-            )
-            if np.count_nonzero(octets == ord(delimiter)) - quoted != frame.height * (
-                frame.width - 1
-            ):
-                return False
-        if all(column.has_nulls() for column in frame if column.dtype != pl.String):
-            blanks = [
-                (c.str.strip_chars() == "").fill_null(True) if c.dtype == pl.String else c.is_null()
-                for c in frame
-            ]
-            return not functools.reduce(lambda left, right: left & right, blanks).any()
-        return True
-
-    def _parse_records(self, records: list[Record]) -> Batch | None:
-        width, header = len(self._names), self._file.header
-        rows, complaints = [], []
+    def _parse_records(self, records: list[Record]) -> tuple[Batch | None, list[_Complaint]]:
+        width, header = len(self._names), self._header
+        rows, complaints = [], list[_Complaint]()
         for record in records:
             extra = record.fields[width:]
             if (
@@ -185,7 +146,7 @@ class _BlockParser:
                 and record.fields[:1] == header[:1]
                 and [f.strip() for f in record.fields] == header
             ):
-                continue  # Parts that were joined each bring their header.
+                continue
             if len(record.fields) >= width and (self._table.dialect.ignore_extra or not extra):
                 rows.append(record)
             else:
@@ -203,22 +164,11 @@ class _BlockParser:
             )
             for row, flaw in first_flaws(flaws):
                 line = rows[row].line
-                complaints.append(
-                    (
-                        line,
-                        functools.partial(
-                            self._describe_cell, line, flaw.column, flaw.explain, row
-                        ),
-                    )
-                )
-        for _, describe in sorted(complaints, key=lambda complaint: complaint[0]):
-            self._bad_rows.add(describe)
-        return batch
+                complaints.append((line, functools.partial(self._describe_cell, line, flaw, row)))
+        return batch, complaints
 
-    def _describe_cell(
-        self, line: int, column: str, explain: Callable[[int], str], row: int
-    ) -> str:
-        return f"{self.place(line, column)}: {explain(row)}"
+    def _describe_cell(self, line: int, flaw: Flaw, row: int) -> str:
+        return f"{self.place(line, flaw.column)}: {flaw.explain(row)}"
 
     def _describe_record(self, record: Record) -> str:
         if record.error:
@@ -232,7 +182,3 @@ class _BlockParser:
             remedy = f"Is this file's guagua.input.delimiter right? {remedy}"
         counts = f"{len(self._names)} fields expected, {len(record.fields)} found"
         return f"{self.place(record.line)}: {counts}. {remedy}"
-
-
-def _padded(markers: list[str]) -> list[str] | None:
-    return [padding + marker for marker in markers for padding in ("", " ")] or None

@@ -13,6 +13,7 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.compression import open_inflated
 from guagua_py.storage.lines import MAX_LINE_BYTES, LineReader, LineTooLongError, count_lines
+from nn.data.columns import as_number
 from nn.data.table import Dialect
 
 csv.field_size_limit(MAX_LINE_BYTES)
@@ -107,6 +108,12 @@ class TextFile:
             raise InputError(
                 f"{path}: no header found. Check its quotes and guagua.input.skip.lines."
             )
+
+    @property
+    def repeated_header(self) -> list[str] | None:
+        """What joined parts each bring along. A line of numbers is a row, even if it is `0,1,2`."""
+        names = self.header or ()
+        return self.header if any(name and as_number(name) is None for name in names) else None
 
 
 def require_text(start: bytes, path: str) -> None:

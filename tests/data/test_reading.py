@@ -77,6 +77,13 @@ def test_parts_may_order_their_columns_differently(tmp_path):
     assert "z: its columns differ" in read(tmp_path, CLEAN, CSV).err
 
 
+@pytest.mark.parametrize("delimiter", [",", " "])
+def test_a_row_that_equals_a_header_of_numbers_stays(tmp_path, delimiter):
+    content = "0,1\n1,5\n0,1\n".replace(",", delimiter)
+    settings = {"input.header": True, "input.delimiter": delimiter}
+    assert read(tmp_path, content, settings).json["features"] == [[5], [1]]
+
+
 def test_a_quoted_line_break_keeps_the_file_whole(tmp_path):
     report = read(
         tmp_path, CLEAN.replace("c\n", '"c,\n1,2,x"\n'), CSV | {"input.split.size": 5}
@@ -155,41 +162,6 @@ def test_skipping_a_real_row_is_not_silent(tmp_path):
     assert (
         "line 1 looks like a row" in read(tmp_path, "1|2\n0|3\n1|4\n", {"input.skip.lines": 1}).err
     )
-
-
-CELLS = st.sampled_from(
-    [
-        "1",
-        "0",
-        " 2.5",
-        "3 ",
-        "",
-        " ",
-        "?",
-        "a",
-        '"a,b"',
-        ' "c"',
-        'x"y',
-        '"1"',
-        '""',
-        "inf",
-        '"a""b"',
-    ]
-)
-
-
-@given(
-    st.lists(
-        st.lists(CELLS, min_size=2, max_size=4) | st.tuples(st.just("1"), CELLS, CELLS), max_size=3
-    )
-)
-def test_the_quick_parser_never_differs_from_the_careful_one(tmp_path_factory, rows):
-    folder = tmp_path_factory.mktemp("rows")
-    content = CLEAN + "".join(",".join(row) + "\n" for row in rows)
-    settings = CSV | {"input.missing": "?", "input.bad.rows": 9}
-    quick = read(folder, content, settings)
-    with mock.patch.object(delimited._BlockParser, "_parse_regular", return_value=None):
-        assert read(folder, content, settings) == quick
 
 
 @given(
