@@ -1,8 +1,12 @@
-"""Loading text beside a bare polars read, then a job's time and heap at 1 and 10 million rows."""
+"""Loading tidy and untidy text beside a bare polars read, and a job under a capped heap."""
 
+import logging
 import os
 import resource
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 os.environ["POLARS_MAX_THREADS"] = "1"  # Both sides get one core. It must precede the import.
 
@@ -10,45 +14,71 @@ import polars as pl
 
 from bench.common import command, interleave, ratio, row, run, scratch, seconds, spread, write_rows
 from guagua_py import configure
-from guagua_py.storage import Storage
-from nn.data.cells import BadRows
 from nn.training.application import NNApplication
-from nn.training.plan import Inputs
+from nn.training.census import Census
 
 FEATURES, HEAP_CAP = 20, 1 << 30
+CELLS = 20_000_000
 
 
-def compare_rates(folder: Path) -> None:
-    write_rows(table := folder / "table", 1_000_000, FEATURES)
-    values = {"input.dir": table, "nn.output": folder / "model", "worker.number": 1}
+def at_times(line: bytes) -> Callable[[bytes], bytes]:
+    """Puts the line between every 2,000 others."""
+
+    def edit(text: bytes) -> bytes:
+        lines = text.splitlines(keepends=True)
+        return line.join(b"".join(lines[n : n + 2000]) for n in range(0, len(lines), 2000))
+
+    return edit
+
+
+def replacing(old: bytes, new: bytes) -> Callable[[bytes], bytes]:
+    return lambda text: text.replace(old, new)
+
+
+LENIENT = {"input.bad.rows": 1000}
+UNTIDY: dict[str, tuple[Callable[[bytes], bytes], dict[str, Any]]] = {
+    "CRLF": (replacing(b"\n", b"\r\n"), {}),
+    "Decimal commas": (replacing(b".", b","), {"input.decimal": ","}),
+    "A space after each cell": (replacing(b"|", b" |"), {}),
+    "An extra column": (
+        replacing(b"\n", b"|x\n"),
+        {"input.extra.columns": "ignore", "nn.input.nodes": FEATURES},
+    ),
+    "An empty line in 2,000": (at_times(b"\n"), {}),
+    "A short row in 2,000": (at_times(b"1|2\n"), LENIENT),
+    "A bad cell in 2,000 rows": (at_times(b"1" + b"|x" * FEATURES + b"\n"), LENIENT),
+}
+
+
+def loader(table: Path, rows: int, values: dict[str, Any]) -> Callable[[], float]:
+    """Times a worker's first iteration: parsing with its checks, statistics and the cache."""
+    values = values | {"input.dir": table, "nn.output": table.parent / "model", "worker.number": 1}
     application = NNApplication(configure(NNApplication, values))
-    plan, schema = application.plan(), {str(n): pl.Float32 for n in range(FEATURES + 1)}
-    inputs = Inputs.from_json(plan.details)
-
-    def read() -> None:
-        batches = inputs.sources["train"].read(
-            Storage(application.settings), inputs.table, BadRows(0)
-        )
-        assert sum(batch.rows for _, batch in batches) == 1_000_000
+    plan = application.plan()
 
     def load() -> float:
         with scratch() as cache:
-            return seconds(lambda: application.worker(plan, 1, cache).compute(1, None, {}))
+            worker, results = application.worker(plan, 1, cache), []
+            elapsed = seconds(lambda: results.append(worker.compute(1, None, {})))
+        census = Census.of_results(results, application.settings)
+        assert sum(census.rows["train"].values()) == rows
+        return elapsed
 
-    def bare() -> None:
-        assert (
-            pl.read_csv(table, has_header=False, separator="|", schema=schema).height == 1_000_000
-        )
+    return load
 
-    sides = {
-        "polars": lambda: seconds(bare),
-        "read and check": lambda: seconds(read),
-        "and statistics and cache": load,
-    }
+
+def compare_rates(folder: Path, features: int, untidy: bool) -> None:
+    rows = write_rows(table := folder / "table", CELLS // features, features)
+    schema = {str(n): pl.Float32 for n in range(features + 1)}
+    bare = partial(pl.read_csv, table, has_header=False, separator="|", schema=schema)
+    sides = {"polars": partial(seconds, bare), "Tidy": loader(table, rows, {})}
+    for name, (edit, values) in UNTIDY.items() if untidy else ():
+        (edited := folder / f"table-{len(sides)}").write_bytes(edit(table.read_bytes()))
+        sides[name] = loader(edited, rows, values)
     times = interleave(sides, 7)
-    row("1 million rows of 21 fields", "Seconds", "Rate over polars'")
-    for name, values in times.items():
-        row(name, spread(values), ratio(times["polars"], values))
+    row(f"{rows:,} rows of {features + 1:,} fields", "Seconds", "Rate over polars'")
+    for name, turns in times.items():
+        row(name, spread(turns), ratio(times["polars"], turns))
 
 
 def run_capped(folder: Path) -> None:
@@ -72,6 +102,8 @@ def run_capped(folder: Path) -> None:
 
 
 if __name__ == "__main__":
+    logging.disable(logging.WARNING)  # of the bad rows
     with scratch() as folder:
-        compare_rates(folder)
+        compare_rates(folder, FEATURES, untidy=True)
+        compare_rates(folder, 2000, untidy=False)
         run_capped(folder)
