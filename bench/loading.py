@@ -38,6 +38,7 @@ def replacing(old: bytes, new: bytes) -> Callable[[bytes], bytes]:
 LENIENT = {"input.bad.rows": 1000}
 UNTIDY: dict[str, tuple[Callable[[bytes], bytes], dict[str, Any]]] = {
     "CRLF": (replacing(b"\n", b"\r\n"), {}),
+    "Spaces as delimiters": (replacing(b"|", b" "), {"input.delimiter": "space"}),
     "Decimal commas": (replacing(b".", b","), {"input.decimal": ","}),
     "A space after each cell": (replacing(b"|", b" |"), {}),
     "An extra column": (

@@ -36,8 +36,7 @@ class RegularParser:
 
     def parse(self, block: bytes) -> Regular | None:
         """None if only the csv module can tell what the block holds."""
-        delimiter = self._dialect.delimiter
-        if not (delimiter + (self._dialect.quote or "")).isascii() or delimiter == " ":
+        if not (self._dialect.delimiter + (self._dialect.quote or "")).isascii():
             return None
         if b"\r" in block or not block.endswith(b"\n"):
             block = b"\n".join([*block.splitlines(), b""])

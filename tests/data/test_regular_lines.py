@@ -23,7 +23,8 @@ TABLE = Table(DIALECT, False, NAMES, NAMES, [*FIELDS, Field("y", "label", True)]
 def parse(text, fields=TABLE.fields, keep=(), **dialect):
     """The columns, the messages, the count of lines if more may follow, and what is unfinished."""
     table = replace(TABLE, dialect=replace(DIALECT, **dialect), fields=fields, keep=list(keep))
-    file, messages = TextFile(io.BytesIO(HEADER.encode()), "t", table.dialect), []
+    header, text = (lines.replace(";", table.dialect.delimiter) for lines in (HEADER, text))
+    file, messages = TextFile(io.BytesIO(header.encode()), "t", table.dialect), []
     bad_rows = mock.Mock(add=lambda describe: messages.append(describe()))
     parser = delimited._BlockParser("t", file, table, bad_rows, lambda: 2)
     batch, lines, unclosed = parser.parse(text.encode(errors="surrogateescape"))
@@ -70,6 +71,7 @@ LINES = st.one_of(
 OPTIONS = st.fixed_dictionaries(
     {},
     optional={
+        "delimiter": st.sampled_from(" \t"),
         "decimal": st.just(","),
         "quote": st.none(),
         "ignore_extra": st.just(True),
@@ -97,6 +99,7 @@ def test_the_quick_parser_never_differs_from_the_careful_one(lines, end, is_ende
         ("", {}, 0, None),
         (";;;;;", {}, 0, None),
         (HEADER, {}, 0, None),
+        ("1;2;k;;s;3", {"delimiter": " "}, 1, None),
         ("1 ;2 ;k ;i ;s ;? ", {}, 1, None),
         ("1;2,5;k;i;s;3", {"decimal": ","}, 1, None),
         ("1;2,5;k.com;i;s;3", {"decimal": ","}, 1, None),
