@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from guagua_py.config import Key, Settings
 from guagua_py.stopwatch import Stopwatch
@@ -36,7 +36,20 @@ class Step(Generic[R]):
     constants: Json = field(default_factory=dict)
     """These values are published once, after iteration 1, and handed to every later call."""
     figures: Json = field(default_factory=dict)
-    """The listeners receive these. An entry `iterations` is the most that the job will run."""
+    """The listeners receive these. An entry `iterations` is the most that the job will run.
+
+    An elastic job's figures have an entry `lanes`, which is the most workers that it can use.
+    """
+
+
+class Share(NamedTuple):
+    """Says which of an elastic job's lanes a worker carries. Lanes and places count from 0."""
+
+    place: int
+    workers: int
+
+    def of(self, lanes: int) -> range:
+        return range(self.place, lanes, self.workers)
 
 
 class Computable:
@@ -58,6 +71,9 @@ class Master(Computable, ABC, Generic[R]):
 
 class Worker(Computable, ABC, Generic[R]):
     """Computes on a share of the data. It may cache, but its result depends only on arguments."""
+
+    share = Share(0, 1)
+    """In an elastic job, the role sets this, and changes it when workers come or go."""
 
     @abstractmethod
     def compute(self, iteration: int, last: R | None, constants: Json) -> R:
@@ -86,6 +102,8 @@ class Application(ABC, Generic[R]):
     """A worker's process imports these slow modules while it waits for the job to open."""
     is_asynchronous = False
     """If true, each iteration after the first takes whichever results have arrived."""
+    is_elastic = False
+    """If true, any workers can share the work between them, each by its `Worker.share`."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -7,6 +7,7 @@ from guagua_py.values import DURATION, FLAG, SHARE, TEXT, TEXTS, Kind, choice, i
 from guagua_py.wire import SERIALIZERS
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+MAX_WORKERS = 10_000
 IN_MEMORY = "memory"
 APP_ID = matching(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}", "up to 128 letters, digits, _, . or -")
 
@@ -30,7 +31,8 @@ JOB_KEYS = (
         "The job's znode under `/_guagua`. Generated if unset. A rerun with the same id resumes."),
     _operational("launcher", choice("local", "threads", "spark"), "local",
         "Whether the roles run as processes, as threads of the submitter, or as Spark tasks."),
-    Key("worker.number", integer(1, 10_000), CORES, "How many workers; by default the cores."),
+    Key("worker.number", integer(1, MAX_WORKERS), CORES,
+        "How many workers; by default the cores. Under `lanes`, a resumed job may change it."),
     _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
     Key("iteration.count", integer(1), None,
         "N iterations make N - 1 updates. If unset, the application chooses from the data."),
@@ -55,7 +57,8 @@ RECOVERY_KEYS = (
     Key("min.workers.ratio", SHARE, 1.0,
         "The share of workers that suffices after `min.workers.timeout`. "
         "Below 1, results are no longer repeatable."),
-    Key("min.workers.timeout", DURATION, 5000, "How long an iteration waits for stragglers."),
+    Key("min.workers.timeout", DURATION, 5000,
+        "How long an iteration waits for stragglers, and how long a dead worker keeps its lanes."),
 )
 
 ZOOKEEPER_KEYS = (

@@ -8,6 +8,7 @@ from guagua_py.coordination.protocol.effects import Commit, Procedure, Read, ret
 from guagua_py.coordination.protocol.job import JobPlan, decode_json
 from guagua_py.coordination.protocol.lease import STOP, lease_holders
 from guagua_py.coordination.protocol.lifecycle import read_job_plan
+from guagua_py.coordination.protocol.roster import read_roster
 from guagua_py.coordination.protocol.snapshots import latest_iteration
 from guagua_py.coordination.protocol.znodes import ROOT, Znodes, numbered, read_payloads
 from guagua_py.coordination.store import Children, ConflictError, Create, Get
@@ -30,6 +31,8 @@ class JobView:
     """These workers have reported the iteration after `iteration`."""
     known: list[int]
     """These workers have a node in this iteration or the next."""
+    roster: list[int] | None = None
+    """These workers share the work, if the job is elastic."""
 
     @cached_property
     def figures(self) -> Json:
@@ -63,6 +66,7 @@ def view_job(app_id: str) -> Procedure[JobView]:
             [Children(znodes.round(iteration + i)) for i in (0, 1)] + [Children(znodes.signals)]
         )
         (constants,) = yield from read_payloads([znodes.constants])
+        _, roster = (yield from read_roster(znodes)) or (None, None)
         return JobView(
             iteration,
             result,
@@ -73,6 +77,7 @@ def view_job(app_id: str) -> Procedure[JobView]:
             (yield from lease_holders(znodes)),
             numbered(after),
             numbered({*(before or ()), *(after or ())}),
+            roster,
         )
 
     return retry(attempt)

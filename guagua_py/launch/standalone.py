@@ -23,6 +23,7 @@ from guagua_py.coordination.protocol.lifecycle import join_job, open_job
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.store import ConflictError, OutageError, Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
+from guagua_py.keys import MAX_WORKERS
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits
 from guagua_py.launch.registry import registered
 from guagua_py.launch.roles import make_role, session
@@ -41,8 +42,9 @@ def run_role(
     """Runs a master or, with a number, a worker. Returns the path of the job's output."""
     servers = settings.required("zk.servers")
     job = Job(kind(settings), Storage(settings, patient=True))
-    if worker is not None and not 1 <= worker <= job.worker_count:
-        raise InputError(f"--id is {worker}, but the workers count from 1 to {job.worker_count}.")
+    most = MAX_WORKERS if job.application.is_elastic else job.worker_count
+    if worker is not None and not 1 <= worker <= most:
+        raise InputError(f"--id is {worker}, but the workers count from 1 to {most}.")
     name = "master-1" if worker is None else f"worker-{worker}"
     # A worker leaves before the commit file goes, so its note would stay on every machine.
     note = registered(job.files, servers, Storage(settings)) if worker is None else nullcontext()
@@ -56,7 +58,8 @@ def run_role(
         try:
             drive(role.run(), store, job.outage_patience)
         except KeyboardInterrupt:
-            if role.lease.was_taken:
+            # The other workers of an elastic job take over from one that leaves.
+            if role.lease.was_taken and (worker is None or not job.application.is_elastic):
                 with suppress(ConflictError, OutageError, GuaguaError):
                     drive(role.report(MachineError(f"{name} was interrupted.")), store, 1)
             raise

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from guagua_py.errors import InputError
@@ -56,3 +56,14 @@ def deal(splits: Sequence[Split], workers: int) -> list[range]:
         runs.append(range(start, stop))
         start = stop
     return runs
+
+
+def neighbours(splits: Sequence[Split]) -> Iterator[list[Split]]:
+    """Yields the splits of one file in runs that have no gap."""
+    run: list[Split] = []
+    for split in splits:
+        if run and run[-1].end != split.start:
+            yield run
+            run = []
+        run.append(split)
+    yield run

@@ -4,6 +4,7 @@ import re
 
 from guagua_py.config import Key
 from guagua_py.values import FLAG, FRACTION, TEXT, TEXTS, Kind, choice, integer, number
+from nn.data.profile.levels import MAX_CATEGORIES
 
 
 def _character(text: str) -> str:
@@ -92,12 +93,14 @@ INPUT_KEYS = (
 ENCODING_KEYS = (
     Key("encode.numbers", choice("bins", "zscore", "woe", "none"), "bins",
         "`bins` is the z-score plus piecewise-linear quantile bins; `woe` is weight of evidence."),
-    Key("encode.categories", choice("onehot", "woe"), "onehot", "How categories are encoded."),
+    Key("encode.categories", choice("onehot", "embedding", "woe"), "onehot",
+        "`embedding` gives each level of a column with over 8 levels a trained vector of 8."),
     Key("encode.bins", integer(2, 1024), None,
         "The most bins for a column. If unset, it grows with the rows, up to 128."),
     Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
-    Key("encode.max.levels", integer(1, 100_000), 500,
-        "The most levels for a category. The rarest share one further level."),
+    Key("encode.max.levels", integer(1, MAX_CATEGORIES), 500,
+        "The most levels for a category, and by default all for an embedding. "
+        "The rarest share one further level."),
     Key("encode.min.count", integer(1), None,
         "The fewest rows that earn a category its own level. If unset, 1 to 10 by the rows."),
 )

@@ -27,7 +27,7 @@ class Adam(Structure):
 
     def __init__(self, rule: AdamRule, state: Arrays, penalised: Array, size: int) -> None:
         self._moments = {
-            name: narrowed(state[name], size) if state else np.zeros(size, np.float32)
+            name: narrowed(state[name], size) if name in state else np.zeros(size, np.float32)
             for name in ("mean", "squares")
         }
         moments = map(pointer, self._moments.values())

@@ -8,6 +8,7 @@ import numpy as np
 from guagua_py.wire import Array
 
 LEAK = 0.01
+PLACE_SEED = 0x632BE5AB
 _TINY = 1e-15
 
 
@@ -86,7 +87,7 @@ LOSSES = {
 
 def dropout_scales(rate: float, seed: int, place: int, numbers: Array, units: int) -> Array:
     """Returns 0 or 1 / (1 - rate) for each row and unit of the vertex at `place`."""
-    start = np.uint32((seed + place * 0x632BE5AB) % 2**32)
+    start = np.uint32((seed + place * PLACE_SEED) % 2**32)
     rows = start + numbers.astype(np.uint32) * np.uint32(0x7FEB352D)
     hashes = rows[:, None] + np.arange(units, dtype=np.uint32) * np.uint32(0x9E3779B1)
     hashes = (hashes ^ (hashes >> 16)) * np.uint32(0x85EBCA6B)

@@ -1,18 +1,29 @@
-"""Calls the C kernel, which runs layered networks."""
+"""Calls the C kernel, which runs layered networks, with or without embeddings before them."""
 
 import ctypes
 import threading
 from collections.abc import Sequence
-from ctypes import POINTER, Structure, byref, c_float, c_int32, c_int64, c_uint32, c_void_p
+from ctypes import (
+    POINTER,
+    Structure,
+    byref,
+    c_double,
+    c_float,
+    c_int32,
+    c_int64,
+    c_uint32,
+    c_void_p,
+)
 from typing import Any
 
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
 from nn.kernels.adam import Adam, AdamRule
-from nn.kernels.interface import Rows
-from nn.kernels.library import INSTRUCTION_SETS, load_library, narrowed, pointer
-from nn.kernels.operations import Program, Read
+from nn.kernels.functions import PLACE_SEED
+from nn.kernels.interface import Rows, Step, Trainee
+from nn.kernels.library import INSTRUCTION_SETS, checked, load_library, narrowed, pointer
+from nn.kernels.operations import Feature, Join, Program, Read
 
 MAX_DEPTH = 64
 _ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish", "softmax")
@@ -24,7 +35,21 @@ class _Layer(Structure):
 
 
 class _Lookup(Structure):
-    _fields_ = (("size", c_int32), ("is_ramp", c_int32), ("gain", c_float))
+    _fields_ = (
+        ("size", c_int32),
+        ("is_ramp", c_int32),
+        ("gain", c_float),
+        *((name, c_int32) for name in ("column", "levels", "first_level", "first_weight")),
+    )
+
+
+class _Step(Structure):
+    _fields_ = (
+        ("rate", c_double),
+        ("vector_rate", c_float),
+        ("share", c_float),
+        ("seed", c_uint32),
+    )
 
 
 class _Network(Structure):
@@ -48,15 +73,25 @@ class _Rows(Structure):
     )
 
 
+def _sources(program: Program) -> tuple[Sequence[Feature], Sequence[int]] | None:
+    """Returns the features and then the embeddings' places, if the layers read just those."""
+    before = program.operations[: len(program.operations) - len(program.path)]
+    places = list(before[-1].sources) if isinstance(before[-1], Join) else [len(before) - 1]
+    if sorted(places) != list(range(len(before) - isinstance(before[-1], Join))):
+        return None
+    first = before[places[0]]
+    features, places = (first.features, places[1:]) if isinstance(first, Read) else ((), places)
+    return (features, places) if set(places) == set(program.embeddings) else None
+
+
 def can_run(program: Program) -> bool:
-    first, layers = program.operations[0], program.layers
-    if layers is None or len(layers) > MAX_DEPTH or program.flat_spot:
+    layers, sources = program.path, _sources(program)
+    if not (layers and sources) or len(layers) > MAX_DEPTH or program.flat_spot:
         return False
-    assert isinstance(first, Read)
-    is_lookup = [feature.kind != "value" for feature in first.features]
+    values = [feature.column for feature in sources[0] if feature.kind == "value"]
     return (
-        [feature.column for feature in first.features] == list(range(len(first.features)))
-        and is_lookup == sorted(is_lookup)
+        values == [feature.column for feature in sources[0][: len(values)]]
+        and values == list(range(len(values)))
         and program.heads[0].weight == 1
         and all(layer.activation in _ACTIVATIONS and not layer.parameters for layer in layers)
     )
@@ -66,18 +101,29 @@ class FusedKernel:
     def __init__(
         self, program: Program, instructions: str, library: ctypes.CDLL | None = None
     ) -> None:
-        first, head, layers = program.operations[0], program.heads[0], program.layers
-        assert isinstance(first, Read) and layers
+        head, layers, sources = program.heads[0], program.path, _sources(program)
+        assert sources
+        features, tables = sources[0], [program.embeddings[place] for place in sources[1]]
         self.name = f"C ({INSTRUCTION_SETS[instructions]})"
         self._program, self._outputs = program, layers[-1].width
         lookups = [
-            _Lookup(f.size, f.kind == "ramp", f.gain) for f in first.features if f.kind != "value"
+            *(
+                _Lookup(f.size, f.kind == "ramp", f.gain, f.column)
+                for f in features
+                if f.kind != "value"
+            ),
+            *(
+                _Lookup(t.width, 0, 1, t.column, t.levels, t.first_level, t.first_weight)
+                for t in tables
+            ),
         ]
+        # C numbers the layers from 1, and the reference by their places among all operations.
+        self._seed_shift = (len(program.operations) - len(layers) - 1) * PLACE_SEED
         shapes = [_Layer(a.width, _ACTIVATIONS.index(a.activation), a.dropout) for a in layers]
         self._network = byref(
             _Network(
                 len(layers),
-                len(first.features) - len(lookups),
+                sum(feature.kind == "value" for feature in features),
                 len(lookups),
                 _LOSSES.index(head.loss),
                 head.is_class,
@@ -104,36 +150,44 @@ class FusedKernel:
 
     def gradients(self, prepared: Any, units: Sequence[Rows], seed: int = 0) -> Array:
         sums = np.empty((len(units), self._program.weight_count + 2))
-        self._gradients(
-            self._network, prepared, *self._inputs(units), pointer(sums), c_uint32(seed)
-        )
+        shifted = c_uint32(seed + self._seed_shift)
+        self._gradients(self._network, prepared, *self._inputs(units), pointer(sums), shifted)
         return sums
 
     def descend(
         self, weights: Array, state: Arrays, rule: AdamRule, batches: Sequence[tuple[Rows, int]]
     ) -> tuple[Array, Arrays, Array]:
-        """Takes an Adam step for each batch, with the batch's seed.
+        """Takes an Adam step for each batch, with the batch's seed, in a network of layers alone.
 
-        Returns the weights, Adam's state, and the sums of the loss and of the rows' weight. The
-        loop is in C because, at a batch of 256, a return to Python costs more than a small step.
+        Returns the weights, Adam's state, and the sums of the loss and of the rows' weight.
         """
-        seeds = np.array([seed for _, seed in batches], np.uint32)
         start = narrowed(weights, self._program.weight_count)
-        adam = Adam(rule, state, self._program.penalised, start.size)
-        reached = start.copy()
-        totals = np.zeros(2)
+        trainee = Trainee(start.copy(), state)
+        totals = self.train(trainee, rule, [Step(rows, seed, rule.rate) for rows, seed in batches])
+        with np.errstate(invalid="ignore"):
+            return weights + (trainee.weights - start), trainee.state, totals
+
+    def train(self, trainee: Trainee, rule: AdamRule, steps: Sequence[Step]) -> Array:
+        """Takes the steps in place, and returns the sums of the loss and of the rows' weight.
+
+        The loop is in C because, at a batch of 256, a return to Python costs more than a step.
+        """
+        program, totals = self._program, np.zeros(2)
+        adam = Adam(rule, trainee.state, program.penalised, program.dense_count)
+        paces = (_Step(s.rate, s.vector_rate, s.share, s.seed + self._seed_shift) for s in steps)
         self._descend(
             self._network,
             self._buffer("packed", self._packed_size),
-            *self._inputs([rows for rows, _ in batches]),
-            pointer(seeds),
+            *self._inputs([step.rows for step in steps]),
+            (_Step * len(steps))(*paces),
             byref(adam),
-            pointer(reached),
+            _floats(trainee.weights, program.weight_count),
+            None if trainee.average is None else _floats(trainee.average, program.dense_count),
+            _floats(trainee.level_squares, program.level_count),
             pointer(totals),
         )
-        with np.errstate(invalid="ignore"):
-            reached -= start
-            return weights + reached, adam.state(), totals
+        trainee.state = adam.state()
+        return totals
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         sums = np.empty((len(rows.index), self._outputs))
@@ -158,6 +212,12 @@ class FusedKernel:
         if not hasattr(self._per_thread, name):
             setattr(self._per_thread, name, _aligned(floats))
         return getattr(self._per_thread, name)
+
+
+def _floats(vector: Array, size: int) -> c_void_p:
+    if vector.dtype != np.float32 or not (vector.flags.c_contiguous and vector.flags.writeable):
+        raise ValueError("C cannot change this vector in place")
+    return pointer(checked(vector, size))
 
 
 def _aligned(floats: int) -> Any:

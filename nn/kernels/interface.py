@@ -1,13 +1,13 @@
 """Declares what every kernel offers, and the rows that it takes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Arrays
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,30 @@ class Rows:
         ):
             raise ValueError("the rows do not have the kernel's layout")
         return table.ctypes.data, index.ctypes.data, len(index), self.first_number, len(table)
+
+
+class Step(NamedTuple):
+    """Describes one step of descent."""
+
+    rows: Rows
+    seed: int
+    rate: float
+    vector_rate: float = 0.0
+    """This is the learning rate of the embeddings."""
+    share: float = 0.0
+    """The new weights make up this share of the running average."""
+
+
+@dataclass
+class Trainee:
+    """Holds one network in training, in float32. Steps change it in place."""
+
+    weights: Array
+    state: Arrays
+    """The update rule's state, like the average, leaves the embeddings out."""
+    average: Array | None = None
+    level_squares: Array = field(default_factory=lambda: np.empty(0, np.float32))
+    """Each level of each embedding has a sum of squared gradients here, as AdaGrad keeps it."""
 
 
 class Kernel(Protocol):

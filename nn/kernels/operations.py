@@ -175,6 +175,24 @@ class Head:
         return targets.astype(rows.dtype), self.weight * rows[:, -1:] * ~np.isnan(given)
 
 
+class EmbeddingTable(NamedTuple):
+    """Locates an embedding among all the embeddings of a network, whose weights come last."""
+
+    column: int
+    levels: int
+    width: int
+    first_level: int
+    first_weight: int
+
+    def vectors(self, weights: Array) -> Array:
+        """Returns a view with a row for each level, given the weights of all embeddings."""
+        return weights[self.first_weight :][: self.levels * self.width].reshape(self.levels, -1)
+
+    def squares(self, squares: Array) -> Array:
+        """Returns its part of an array that has a value for each level of all embeddings."""
+        return squares[self.first_level :][: self.levels]
+
+
 @dataclass(frozen=True)
 class Program:
     operations: tuple[Operation, ...]
@@ -197,6 +215,25 @@ class Program:
         return views
 
     @cached_property
+    def embeddings(self) -> dict[int, EmbeddingTable]:
+        """Returns them by their places. They read no other operation, so they are the first."""
+        tables, level, weight = {}, 0, 0
+        for place, op in reversed(list(enumerate(self.operations))):
+            if isinstance(op, Embed):
+                tables[place] = EmbeddingTable(op.column, op.levels, op.width, level, weight)
+                level, weight = level + op.levels, weight + op.levels * op.width
+        return tables
+
+    @cached_property
+    def dense_count(self) -> int:
+        """Counts the weights before those of the embeddings."""
+        return self.weight_count - sum(t.levels * t.width for t in self.embeddings.values())
+
+    @cached_property
+    def level_count(self) -> int:
+        return sum(table.levels for table in self.embeddings.values())
+
+    @cached_property
     def penalised(self) -> Array:
         """Returns 1 for each weight and 0 for each bias, in float32."""
         mask = np.ones(self.weight_count, np.float32)
@@ -213,10 +250,20 @@ class Program:
     @cached_property
     def layers(self) -> tuple[Affine, ...] | None:
         """Returns the dense layers, if they form one path from one input to one output."""
-        first, *rest = self.operations
-        path = [op for at, op in enumerate(rest) if isinstance(op, Affine) and op.sources == (at,)]
-        is_path = isinstance(first, Read) and len(path) == len(rest)
-        return tuple(path) if is_path and [h.place for h in self.heads] == [len(rest)] else None
+        is_path = (
+            isinstance(self.operations[0], Read) and len(self.path) == len(self.operations) - 1
+        )
+        return self.path if is_path and self.path else None
+
+    @cached_property
+    def path(self) -> tuple[Affine, ...]:
+        """Returns the last dense layers that follow each other, if there is only one output."""
+        path: list[Affine] = []
+        for place, op in reversed(list(enumerate(self.operations))):
+            if len(self.heads) > 1 or not isinstance(op, Affine) or op.sources != (place - 1,):
+                break
+            path.insert(0, op)
+        return tuple(path)
 
     def by_head(self, outputs: Array) -> list[tuple[Head, Array]]:
         ends = np.cumsum([self.layer(head).width for head in self.heads])

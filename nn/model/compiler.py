@@ -13,6 +13,7 @@ from nn.kernels.operations import (
     Affine,
     Combine,
     Embed,
+    Feature,
     Head,
     Join,
     Operation,
@@ -157,14 +158,26 @@ def draw_weights(program: Program, seed: int) -> Array:
         if isinstance(operation, Embed):
             matrix[:] = random.uniform(-0.3, 0.3, matrix.shape)
         elif isinstance(operation, Affine):
-            source = program.operations[operation.sources[0]]
-            live, fan_in = np.ones(operation.inputs), operation.inputs
-            if isinstance(source, Read):
-                live = np.concatenate([np.full(f.size, f.kind != "ramp") for f in source.features])
-                fan_in = max(1, sum(feature.kind != "ramp" for feature in source.features))
+            features = _features(program, operation)
+            fan_in = max(1, sum(feature.kind != "ramp" for feature in features))
+            live = np.repeat([f.kind != "ramp" for f in features], [f.size for f in features])
             limit = math.sqrt(6 / (fan_in + operation.width))
             matrix[:] = random.uniform(-limit, limit, matrix.shape) * np.append(live, 1)
     return weights
+
+
+def _features(program: Program, layer: Affine) -> list[Feature]:
+    """Describes a layer's inputs. Only a layer that stands first knows bins from plain values."""
+    sources = [program.operations[layer.sources[0]]]
+    if isinstance(sources[0], Join) and layer in program.path:
+        sources = [program.operations[place] for place in sources[0].sources]
+    return [
+        feature
+        for source in sources
+        for feature in (
+            source.features if isinstance(source, Read) else [Feature(0)] * source.width
+        )
+    ]
 
 
 def draw_encog_weights(program: Program, seed: int) -> Array:

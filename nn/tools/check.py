@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from guagua_py.api import Share
 from guagua_py.config import PREFIX, Settings
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
@@ -39,8 +40,8 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
     for part, source in inputs.sources.items():
         splits = range(len(source.splits))
         profile.read(storage, part, splits, keep if part == "train" else lambda *_: None)
-    start, steps = initial_model(storage, options), application.strategy.steps_per_round
-    spec = make_spec(options, inputs, profile, start, steps)
+    start, pace = initial_model(storage, options), application.strategy.pace
+    spec = make_spec(options, inputs, profile, start, pace)
     features, summaries = table.having("feature"), profile.statistics["train"].columns
 
     def shown(role: str) -> list[Any]:
@@ -93,6 +94,10 @@ def _memory(workers: int, inputs: Inputs, spec: TrainingSpec) -> Json:
         max(sum(spec.rows[part][n] for n in run) for run in deal(source.splits, workers))
         for part, source in inputs.sources.items()
     )
+    if spec.sharding:  # A worker holds the shard of each of its lanes.
+        shards = spec.sharding.count
+        held = {lane % shards for lane in Share(0, min(workers, spec.lanes)).of(spec.lanes)}
+        rows = sum(map(sum, spec.rows.values())) * len(held) // shards
     row_bytes = spec.encoder.row_width * np.dtype(inputs.precision).itemsize + 1
     return {
         "rows": rows * row_bytes,

@@ -8,6 +8,7 @@ from guagua_py.config import Settings
 from guagua_py.coordination.admin import JobView
 from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.coordination.protocol.lease import DONE, FAILURE
+from guagua_py.coordination.protocol.roster import live_workers
 from guagua_py.coordination.protocol.snapshots import Pointer, read_snapshot_file
 from guagua_py.errors import InputError
 from guagua_py.options import read_options
@@ -45,8 +46,12 @@ def job_status(view: JobView) -> Json:
     result, figures = (step.result, step.figures) if step else (NNParams(), {})
     count = view.job_plan.settings["worker.number"] if view.job_plan else 0
     workers = sorted({*view.known, *range(1, count + 1)})
+    if view.roster:
+        workers = sorted({*view.roster, *live_workers(view.leases)})
 
     def worker_state(number: int) -> str:
+        if view.roster and number not in view.roster:
+            return "standby"
         if number in view.reported:
             return "reported"
         return "computing" if f"worker-{number}" in view.leases or not view.job_plan else "absent"
@@ -60,6 +65,7 @@ def job_status(view: JobView) -> Json:
         "test_error": _finite(result.test_error) if view.iteration > 1 else None,
         "best_iteration": figures.get("best_iteration"),
         "weights": figures.get("weights", result.weights.size),
+        "lanes": figures.get("lanes"),
         "transport": "direct" if Pointer.within(view.result) else "zookeeper",
         "updater": figures.get("updater"),
         "history": History(**group_of("history", step.state)).to_json() if step else [],

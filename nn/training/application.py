@@ -14,6 +14,7 @@ from nn.data.read.table_files import TABLE_PREFIX
 from nn.params import NNParams
 from nn.training.java_preset import JavaPreset
 from nn.training.job.context import JobContext
+from nn.training.job.lane_worker import LaneWorker
 from nn.training.job.master import NNMaster
 from nn.training.job.messages import Report
 from nn.training.job.preset import Preset
@@ -22,6 +23,7 @@ from nn.training.job.worker import NNWorker
 from nn.training.spec.defaults import with_implied_defaults
 from nn.training.spec.inputs import Inputs, initial_model, make_plan, preview_inputs
 from nn.training.spec.keys import KEYS
+from nn.training.spec.lanes import dealt
 from nn.training.spec.options import TrainingOptions
 
 log = logging.getLogger("guagua")
@@ -45,6 +47,12 @@ class NNApplication(Application[NNParams]):
         self.options = read_options(TrainingOptions, self.settings)
         self.strategy = make_strategy(self.settings)
         self.is_asynchronous = self.strategy.is_asynchronous
+        self.is_elastic = self.strategy.has_lanes
+        if self.is_elastic and self.settings["min.workers.ratio"] < 1:
+            raise InputError(
+                "Every lane counts in every round, so guagua.min.workers.ratio needs another "
+                "guagua.nn.strategy."
+            )
         self.combines = self.strategy.adds_up and self._preset.combines
 
     @property
@@ -68,7 +76,10 @@ class NNApplication(Application[NNParams]):
     def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:
         """Tells Spark what each worker reads, so that it can place the worker near those blocks."""
         source = Inputs.from_json(plan.details).sources["train"]
-        return byte_ranges(source, deal(source.splits, self.options.workers))
+        count, workers = len(source.splits), self.options.workers
+        if self.is_elastic:
+            return byte_ranges(source, [dealt(count, place, workers) for place in range(workers)])
+        return byte_ranges(source, deal(source.splits, workers))
 
     def master(self, plan: Plan) -> NNMaster:
         context = self._context(plan)
@@ -78,7 +89,8 @@ class NNApplication(Application[NNParams]):
         return self._preset.master(context)
 
     def worker(self, plan: Plan, number: int, scratch: Path) -> NNWorker:
-        return self._preset.worker(self._context(plan), number, scratch)
+        kind = LaneWorker if self.is_elastic else self._preset.worker
+        return kind(self._context(plan), number, scratch)
 
     def _context(self, plan: Plan) -> JobContext:
         storage = Storage(self.settings, patient=True)

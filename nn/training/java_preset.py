@@ -25,7 +25,7 @@ from nn.training.job.state import MasterState, Scale
 from nn.training.job.strategy import Contribution, Merged
 from nn.training.job.validation import Validation
 from nn.training.job.worker import NNWorker
-from nn.training.spec.hyperparameters import choose_hyperparameters
+from nn.training.spec.hyperparameters import Pace, choose_hyperparameters
 from nn.training.spec.inputs import Inputs, initial_model
 from nn.training.spec.network import adopted_encoder, choose_graph, plain_encoder
 from nn.training.spec.options import NetworkOptions, TrainingOptions
@@ -55,6 +55,7 @@ _DEFAULTS = {
     "nn.learning.rate": 0.1,
     "nn.loss": "squared",
     "nn.output.activation": _ACTIVATION,
+    "nn.strategy": _FIXED["nn.strategy"],
     "stop.patience": 0,
     "transport": "zookeeper",
 }
@@ -71,10 +72,10 @@ def _java_spec(options: TrainingOptions, inputs: Inputs, start: Model | None) ->
     if start:  # An Encog file does not say what its outputs mean.
         targets = start.encoder.targets if start.settings else targets
         encoder = adopted_encoder(start, targets, inputs.table, options.network.initial_model)
-    hyper = choose_hyperparameters(options, training_rows=0, steps_per_round=1)
+    hyper = choose_hyperparameters(options, training_rows=0, pace=Pace())
     spec = TrainingSpec(
         encoder=encoder,
-        graph=choose_graph(options, encoder.targets, hyper.dropout, start, inputs.graph),
+        graph=choose_graph(options, encoder, hyper.dropout, start, inputs.graph),
         flat_spot=_FLAT_SPOT,
         bags=len(start.bags) if start else hyper.bags,
         hyper=hyper,

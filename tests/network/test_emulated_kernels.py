@@ -75,7 +75,9 @@ def in_c(program):
     (head,), features = program.heads, program.operations[0].features
     layers = [f"{{{a.width}, {a.activation.upper()}, {a.dropout}}}" for a in program.layers]
     lookups = [
-        f"{{{f.size}, {f.kind == 'ramp':d}, {f.gain}}}" for f in features if f.kind != "value"
+        f"{{{f.size}, {f.kind == 'ramp':d}, {f.gain}, {f.column}}}"
+        for f in features
+        if f.kind != "value"
     ]
     loss = {"softmax": "CROSS_ENTROPY"}.get(head.loss, head.loss.upper())
     fields = [len(layers), len(features) - len(lookups), len(lookups), loss, int(head.is_class)]

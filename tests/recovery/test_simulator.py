@@ -2,9 +2,10 @@ from unittest import mock
 
 import pytest
 
-from guagua_py.coordination.protocol import master, znodes
+from guagua_py.coordination.protocol import master, roster, znodes
 from guagua_py.coordination.protocol.lease import Lease
-from tests.support.simulator import simulate
+from guagua_py.coordination.store import Check, Delete
+from tests.support.simulator import ElasticHashing, simulate
 
 
 @pytest.mark.parametrize("first_seed", range(0, 3000, 1000))
@@ -30,3 +31,29 @@ def test_if_a_successor_left_staged_files_a_seed_fails():
         pytest.raises(AssertionError, match=r"seed \d+ fails.*files"),
     ):
         simulate(0, 3000)
+
+
+def test_workers_that_come_and_go_end_with_the_model_of_a_single_one():
+    assert simulate(0, 1000, ElasticHashing) > 200
+
+
+def test_if_a_worker_did_not_check_the_roster_in_its_writes_a_seed_fails():
+    def unchecked(lease, changes):
+        return znodes.commit_in_order(changes, [Check(lease._node)])
+
+    with (
+        mock.patch.object(Lease, "commit", unchecked),
+        pytest.raises(AssertionError, match=r"seed \d+ fails.*another model"),
+    ):
+        simulate(0, 3000, ElasticHashing)
+
+
+def test_if_results_outlived_their_roster_a_seed_fails():
+    def only_the_roster(path):
+        return Delete(path) if "/roster/" in path else Check(path)
+
+    with (
+        mock.patch.object(roster, "Delete", only_the_roster),
+        pytest.raises(AssertionError, match=r"seed \d+ fails.*another model"),
+    ):
+        simulate(0, 3000, ElasticHashing)

@@ -6,9 +6,10 @@ python -m tests.support.simulator FIRST_SEED COUNT
 import contextlib
 import functools
 import hashlib
+import json
 import random
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from unittest import mock
 
@@ -18,7 +19,7 @@ from guagua_py import Application, Master, Plan, Step, Worker, configure
 from guagua_py.coordination.protocol import lifecycle, rounds, znodes
 from guagua_py.coordination.protocol.effects import Call, Commit, Now, Read, Session, Wait
 from guagua_py.coordination.protocol.job import Job
-from guagua_py.coordination.protocol.lease import SUBMITTER, FencedError, Lease
+from guagua_py.coordination.protocol.lease import DONE, SUBMITTER, FencedError, Lease
 from guagua_py.coordination.store import ConflictError, OutageError
 from guagua_py.coordination.store.memory import MemoryServer, MemoryStore
 from guagua_py.errors import GuaguaError, InputError
@@ -36,6 +37,7 @@ FAULTS = (
     "pause",
     "twin",
 )
+SPLITS, LANES = 5, 3
 
 
 @dataclass
@@ -84,6 +86,30 @@ class Hashing(Application):
         return Hasher(self.size, number)
 
 
+class LaneHasher(Hasher):
+    """A lane that is missing, doubled or stale shows in the output."""
+
+    def compute(self, iteration, first, second):
+        if self.number:
+            lanes = self.share.of(LANES if first else SPLITS)
+            parts = {
+                lane: mix(self.size // 4, iteration, lane, first, second).hex() for lane in lanes
+            }
+            return Digest(json.dumps(list(parts.items())).encode())
+        lanes = sorted(pair for result in first for pair in json.loads(result.data))
+        return replace(super().compute(iteration, lanes, second), figures={"lanes": LANES})
+
+
+class ElasticHashing(Hashing):
+    is_elastic = True
+
+    def master(self, plan):
+        return LaneHasher(self.size, 0)
+
+    def worker(self, plan, number, scratch):
+        return LaneHasher(self.size, number)
+
+
 class Disk:
     def __init__(self):
         self.files, self.count = {}, 0
@@ -116,6 +142,11 @@ class Actor:
         self.paused_until, self.waiting_until = 0, None
 
 
+def in_turn(*procedures):
+    for procedure in procedures:
+        yield from procedure
+
+
 @functools.cache
 def settings_for(masters, workers):
     values = {"master.number": masters, "worker.number": workers, "iteration.count": ITERATIONS}
@@ -123,22 +154,27 @@ def settings_for(masters, workers):
         "zk.session.timeout": f"{SESSION_SECONDS}s",
         "recovery.timeout": "1h",
         "checkpoint.interval": 150,
+        "min.workers.timeout": "1s",
     }
     return configure(Hashing, values | times | {"app.id": "sim", "transport": "zookeeper"})
 
 
 class World:
     def __init__(self, seed, shape, faults):
-        masters, workers, size = shape
+        masters, workers, size, self.kind = shape
         self.random, self.faults = random.Random(seed), faults
         self.server, self.disk, self.now = MemoryServer(), Disk(), 0.0
-        self.job = Job(Hashing(settings_for(masters, workers)), self.disk)
-        self.job.application.size = size
+        self.configure(masters, workers, size)
+        self.moves, self.gone, self.rosters = faults * self.kind.is_elastic, set(), set()
         self.actors, self.timers, self.attempts, self.published = [], [], {}, {}
         # A launcher numbers its restarts. Another scheduler does not, and must outwait sessions.
         self.has_launcher = self.random.random() < 0.5
         self.fault_rate = self.random.choice((0.01, 0.03, 0.1))
         self.finished, self.is_over = set(), False
+
+    def configure(self, masters, workers, size):
+        self.job = Job(self.kind(settings_for(masters, workers)), self.disk)
+        self.job.application.size = size
 
     def run(self):
         self.run_alone(lifecycle.open_job(self.job, Plan(), Lease(self.job, SUBMITTER)))
@@ -164,6 +200,8 @@ class World:
         self.actors.append(Actor(self, name, role.run()))
 
     def on_commit(self, iteration, figures):
+        posted = (node for path, node in self.server.nodes.items() if "/roster/" in path)
+        self.rosters |= {node.data for node in posted if iteration > 1}
         node = self.server.nodes.get(self.job.znodes.master(iteration).node)
         if node and node.data:
             assert self.published.setdefault(iteration, node.data) == node.data
@@ -191,6 +229,10 @@ class World:
         self.timers.append((self.now + seconds, action))
 
     def step(self, actor):
+        is_running = actor.name != SUBMITTER and not self.is_over
+        if self.moves and is_running and self.has_roster() and self.random.random() < 0.03:
+            self.moves -= 1
+            return self.random.choice((self.leave, self.join, self.join, self.resubmit))()
         fault = None
         if self.faults and self.random.random() < self.fault_rate:
             self.faults, fault = self.faults - 1, self.random.choice(FAULTS)
@@ -207,6 +249,38 @@ class World:
             return self.resume(actor, actor.procedure.throw, error)
         if actor.waiting_until is None:
             self.resume(actor, actor.procedure.send, answer)
+
+    def has_roster(self):
+        return self.job.znodes.roster in self.server.nodes
+
+    def leave(self):
+        workers = {actor.name for actor in self.actors if actor.name.startswith("worker")}
+        if len(workers) > 1:
+            self.gone.add(name := self.random.choice(sorted(workers)))
+            for actor in [actor for actor in self.actors if actor.name == name]:
+                self.strike(actor, "crash_in_flight")
+
+    def join(self):
+        self.gone.discard(name := f"worker-{self.random.randint(1, 5)}")
+        self.replace(name)
+
+    def resubmit(self):
+        """Kills every role, and runs the job again with another number of workers."""
+        if self.server.nodes.get(self.job.znodes.signal(DONE)):
+            return
+        for session in list(self.server.sessions):
+            self.server.expire(session)
+        self.actors, self.timers, self.gone = [], [], set()
+        options, size = self.job.options, self.job.application.size
+        self.configure(options.master_count, self.random.randint(1, 4), size)
+        lease = Lease(self.job, SUBMITTER)
+        self.run_alone(
+            in_turn(
+                lifecycle.open_job(self.job, Plan(), lease), lifecycle.reset_job(self.job, lease)
+            )
+        )
+        for name in self.job.options.role_names:
+            self.start(name)
 
     def strike(self, actor, fault):
         expire = functools.partial(self.server.expire, actor.store.session)
@@ -231,7 +305,8 @@ class World:
                 self.server.apply(changes, session)
 
     def replace(self, name):
-        if not self.is_over and not any(actor.name == name for actor in self.actors):
+        is_running = any(actor.name == name for actor in self.actors)
+        if not (self.is_over or is_running or name in self.gone):
             self.start(name)
 
     def perform(self, actor, fault):
@@ -259,6 +334,8 @@ class World:
             case Session():
                 return store.session
             case Call():
+                # Work takes time, or no job would last until the master looks for new workers.
+                actor.paused_until = self.now + self.kind.is_elastic * self.random.random()
                 return effect.function()
 
     def resume(self, actor, how, value):
@@ -288,10 +365,14 @@ def small_requests():
 
 @functools.cache
 def fault_free(shape):
-    return World(0, shape, faults=0).run()
+    masters, workers, size, kind = shape
+    # An elastic job must end as it would on a single worker.
+    return World(0, (masters, 1 if kind.is_elastic else workers, size, kind), faults=0).run()
 
 
-def simulate(first_seed, count):
+def simulate(first_seed, count, kind=Hashing):
+    """Returns in how many runs the lanes changed hands."""
+    changed = 0
     with small_requests():
         for seed in range(first_seed, first_seed + count):
             chance = random.Random(seed)
@@ -299,16 +380,22 @@ def simulate(first_seed, count):
                 chance.choice((1, 1, 2)),
                 chance.choice((1, 2, 2, 3)),
                 chance.choice((8, 8, 600)),
+                kind,
             )
             expected, payloads = fault_free(shape)
             try:
-                model, published = World(seed, shape, chance.randint(1, 8)).run()
+                world = World(seed, shape, chance.randint(1, 8))
+                model, published = world.run()
+                changed += len(world.rosters) > 1
                 assert model == expected, "another model"
                 assert published.items() <= payloads.items(), "another payload"
             except Exception as error:
                 raise AssertionError(f"seed {seed} fails: {error!r}") from error
+    return changed
 
 
 if __name__ == "__main__":
-    simulate(*map(int, sys.argv[1:]))
-    print(f"{sys.argv[2]} seeds ended with the fault-free model")
+    for kind in (Hashing, ElasticHashing):
+        changed = simulate(*map(int, sys.argv[1:]), kind)
+        print(f"{kind.__name__}: {sys.argv[2]} seeds ended with the fault-free model")
+    print(f"In {changed} of them the lanes changed hands")

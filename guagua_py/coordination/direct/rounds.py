@@ -28,19 +28,25 @@ _LONGEST_PAUSE = 2.0
 _COMMIT_COST_FACTOR = 10  # Commits take at most a tenth of the time.
 
 
-def _fanout(job: Job) -> int:
-    """Returns the most children of one role. A tree needs combinable results from all workers."""
-    is_tree = job.application.combines and not job.is_lenient
-    return job.options.transport.fanout if is_tree else job.worker_count
+def _is_tree(job: Job) -> bool:
+    """A tree needs combinable results from all workers. Otherwise each reports to the master."""
+    return job.application.combines and not job.spares_workers
+
+
+def _children(role: Role, number: int) -> Sequence[int]:
+    workers, fanout = role.roster.workers, role.job.options.transport.fanout
+    if _is_tree(role.job):
+        return workers[fanout * number : fanout * (number + 1)]
+    return () if number else workers
 
 
 def _open_link(role: Role, number: int) -> Procedure["Link"]:
     from guagua_py.coordination.direct.link import Link  # Jobs on the znodes skip its import time.
 
-    job, fanout = role.job, _fanout(role.job)
-    children = range(fanout * number + 1, min(fanout * (number + 1), job.worker_count) + 1)
-    job_plan = yield from role.job_plan()
-    return (yield from call(Link, job.options, job_plan.nonce, number, children, role.scratch))
+    # The key shuts out a worker that has yet to learn of a new roster.
+    nonce = (yield from role.job_plan()).nonce + role.roster.node
+    children = _children(role, number)
+    return (yield from call(Link, role.job.options, nonce, number, children, role.scratch))
 
 
 def _advertise(role: Role, number: int, link: "Link") -> Procedure[None]:
@@ -93,6 +99,7 @@ class DirectRounds:
         while not (yield from quorum.is_met(quorum.present)):
             if (now := (yield Now())) >= self._next_look:
                 yield from self._role.lease.look()
+                yield from self._role.roster.review()
                 yield from quorum.wait(quorum.present, at_most=0)
                 self._next_look = now + _SECONDS_BETWEEN_LOOKS
             yield from call(listen, quorum.within_grace(self._next_look - now))
@@ -140,7 +147,7 @@ class _DirectWorker:
         self._job = role.job
         self._number = number
         self._compute = compute
-        self._parent = (number - 1) // _fanout(role.job)
+        self._parent = (number - 1) // role.job.options.transport.fanout * _is_tree(role.job)
 
     def serve(self, link: "Link") -> Procedure[int]:
         job = self._job

@@ -42,6 +42,17 @@ class Job:
         """Tells whether the job goes on without some of its workers."""
         return self.application.is_asynchronous or self.options.min_workers_ratio < 1
 
+    @property
+    def spares_workers(self) -> bool:
+        """Tells whether the job can end although a worker is gone for good."""
+        return self.is_lenient or self.application.is_elastic
+
+    def keep_earlier_defaults(self, stored: Json) -> None:
+        """Lets a job that an earlier release began go on under that release's defaults."""
+        if kept := self.settings.earlier_defaults_in(stored):
+            self.application = type(self.application)(self.settings.with_values(kept))
+            self.settings = self.application.settings
+
     def takes_pushes(self, iteration: int) -> bool:
         return self.application.is_asynchronous and iteration > 1
 
@@ -62,7 +73,7 @@ class Job:
             return self.options.transport.choice == "direct"
         size = max(len(result), sum(array.nbytes for array in state.values()))
         iterations = self.options.iteration_count or figures.get("iterations", 1)
-        traffic = size * (self.worker_count + 2) * iterations
+        traffic = size * (figures.get("lanes", self.worker_count) + 2) * iterations
         limit = self.options.transport.threshold
         return size > limit or any(
             size >= least and traffic > times * limit for least, times in _TRAFFIC_LIMITS
@@ -113,6 +124,8 @@ class JobPlan:
         settings = json.loads(encode_json(job.settings.decisive()))
         # A key that an earlier release did not have counts as unset.
         stored = {name: None for name in settings if job.settings.is_given(name)} | self.settings
+        if job.application.is_elastic:
+            del stored["worker.number"]
         differences = [
             f"guagua.{name} was {_shown(value)} and is now {_shown(settings.get(name))}"
             for name, value in stored.items()

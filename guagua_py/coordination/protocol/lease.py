@@ -60,10 +60,12 @@ class Lease:
         self._folder = job.znodes.lease(role)
         self._node: str | None = None
         self.signals: list[str] = []
+        self.condition: str | None = None
+        """If this names a znode, the lease counts as lost once that znode is gone."""
 
     def take(self) -> Procedure[None]:
         """Returns once our znode is the lowest, which it then stays for as long as it exists."""
-        self._node = None
+        self._node = self.condition = None
         session, since, iteration = str((yield Session())), (yield Now()), None
         while True:
             (names,) = yield from self.look(Children(self._folder))
@@ -92,7 +94,7 @@ class Lease:
         """Applies the changes only while this process holds the lease."""
         if self._node is None:
             raise ConflictError(f"{self.role} holds no lease")
-        yield from commit_in_order(changes, [Check(self._node)])
+        yield from commit_in_order(changes, [Check(path) for path in self._proofs])
 
     def leave(self) -> Procedure[None]:
         session = str((yield Session()))
@@ -107,12 +109,16 @@ class Lease:
     def was_taken(self) -> bool:
         return self._node is not None
 
+    @property
+    def _proofs(self) -> list[str]:
+        return [path for path in (self._node, self.condition) if path]
+
     def look(self, *queries: Query) -> Procedure[list[Any]]:
         """Reads with watches, and raises if the job has ended or the lease is lost meanwhile."""
         znodes = self._job.znodes
-        proof = [Get(self._node)] if self._node else []
-        *answers, signals = yield Read([*queries, *proof, Children(znodes.signals)], watch=True)
-        is_deposed = bool(proof) and answers.pop() is None
+        proofs = map(Get, self._proofs)
+        *found, signals = yield Read([*queries, *proofs, Children(znodes.signals)], watch=True)
+        answers, is_deposed = found[: len(queries)], None in found[len(queries) :]
         self.signals = signals or []
         if self.role == SUBMITTER:
             return answers

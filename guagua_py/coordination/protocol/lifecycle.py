@@ -43,6 +43,7 @@ def join_job(job: Job, plan: Plan | None = None) -> Procedure[Plan | None]:
     """Returns the plan in ZooKeeper if there is one, and refuses that of a different job."""
     job_plan = yield from retry(lambda: read_job_plan(job.znodes))
     if job_plan:
+        job.keep_earlier_defaults(job_plan.settings)
         job_plan.require_same(job, plan, "its znodes", "remove them with `guagua-nn clean`")
     return job_plan.plan if job_plan else None
 
@@ -66,6 +67,7 @@ def _read_checkpoint(job: Job, plan: Plan) -> Procedure[Snapshot | None]:
     for path in (yield from call(job.files.saved, job.storage)):
         snapshots.append((yield from call(read_snapshot_file, job.storage, path)))
         saved = JobPlan.from_bytes(snapshots[-1].job_plan, path)
+        job.keep_earlier_defaults(saved.settings)
         saved.require_same(job, plan, path, "delete that file")
     return max(snapshots, key=lambda snapshot: snapshot.iteration, default=None)
 
@@ -112,6 +114,8 @@ def reset_job(job: Job, lease: Lease) -> Procedure[None]:
                 raise FencedError(f"Job {job.app_id} is already running: its {others[0]} is alive.")
             yield Wait(left)
         yield from lease.commit((yield from prepare_signal_removal(job.znodes)))
+        # This run may have other workers than the last.
+        yield from lease.commit((yield from prepare_removal([job.znodes.roster])))
         if iteration := (yield from latest_iteration(job.znodes)):
             yield from call(log.info, "Resuming after iteration %d.", iteration)
 

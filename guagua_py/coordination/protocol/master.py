@@ -61,9 +61,11 @@ class MasterRole(Role):
         snapshot = yield from read_snapshot(self.job)
         if snapshot is None:
             yield from self._register()
+            yield from self.roster.open({})
             return None
         self.iteration = snapshot.iteration
         step = self._decode(snapshot)
+        yield from self.roster.open(step.figures)
         if snapshot.is_direct:
             self._rounds = self._direct_rounds(self)
             yield from self._rounds.publish(self.iteration, step, snapshot.result)
@@ -98,6 +100,8 @@ class MasterRole(Role):
         else:
             step = replace(step, constants=last.constants)
         yield from self._rounds.publish(iteration, step, result)
+        if last is None:
+            yield from self.roster.open(step.figures)
         self.iteration = iteration
         yield from call(self._announce, iteration, step.figures)
         yield from self._checkpoint_if_due(step, result)
@@ -107,6 +111,7 @@ class MasterRole(Role):
         """Publishes the constants, and chooses the transport now that a result's size is known."""
         slot, constants = self.job.znodes.constants, encode_json(step.constants)
         yield from self.lease.commit((yield from prepare_write(slot, constants)))
+        yield from self.roster.shorten(step.figures)
         if self.job.goes_direct(result, step.state, step.figures):
             self._rounds = self._direct_rounds(self)
             yield from call(log.info, "Results travel over a direct connection (guagua.transport).")
@@ -140,13 +145,12 @@ class MasterRole(Role):
     def _await_acknowledgements(self) -> Procedure[None]:
         """Waits a while for every worker to read the last result, which Java's workers need."""
         job = self.job
-        patience = (
-            job.options.min_workers_timeout if job.is_lenient else job.options.recovery_timeout
-        )
+        options = job.options
+        patience = options.min_workers_timeout if job.spares_workers else options.recovery_timeout
         deadline = (yield Now()) + patience
         while True:
             (names,) = yield from self.lease.look(Children(job.znodes.round(self.iteration + 1)))
             left = deadline - (yield Now())
-            if len(names or ()) >= job.worker_count or left <= 0:
+            if len(names or ()) >= len(self.roster.workers) or left <= 0:
                 return
             yield Wait(left)

@@ -14,6 +14,7 @@ from guagua_py.coordination.protocol.lease import (
     JobFailedError,
     Lease,
 )
+from guagua_py.coordination.protocol.roster import Roster
 from guagua_py.coordination.protocol.znodes import read_payloads
 from guagua_py.coordination.store import ConflictError, Create, Get, OutageError
 from guagua_py.errors import GuaguaError, describe
@@ -28,6 +29,7 @@ class Role(ABC):
     def __init__(self, job: Job, lease: Lease, computable: Computable, scratch: Path) -> None:
         self.job = job
         self.lease = lease
+        self.roster = Roster(job, lease)
         self.scratch = scratch
         self._stopwatch = computable.stopwatch = Stopwatch(job.options.measures_time)
         self._serializers = {

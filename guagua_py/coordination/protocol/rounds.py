@@ -1,5 +1,6 @@
 """Runs the master's side of an iteration through the znodes, as in Java."""
 
+import math
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -7,6 +8,7 @@ from guagua_py.api import Step
 from guagua_py.coordination.protocol.effects import Procedure
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
+from guagua_py.coordination.protocol.roster import REVIEW_SECONDS
 from guagua_py.coordination.protocol.snapshots import prepare_step, sweep
 from guagua_py.coordination.protocol.znodes import (
     CHUNK_BYTES,
@@ -38,14 +40,16 @@ class ZnodeRounds:
         self._consumed: list[Change] = []
 
     def await_workers(self, quorum: Quorum, iteration: int) -> Procedure[list[int]]:
+        roster = self._role.roster
         while True:
+            yield from roster.review()
             (names,) = yield from self._lease.look(Children(self._job.inbox(iteration)))
             if (yield from quorum.is_met(present := numbered(names))):
                 return present
-            yield from quorum.wait(present)
+            yield from quorum.wait(present, REVIEW_SECONDS if roster.node else math.inf)
 
     def collect(self, iteration: int) -> Procedure[list[Any]]:
-        job, quorum = self._job, Quorum(self._job, iteration)
+        job, quorum = self._job, Quorum(self._job, iteration, self._role.roster.workers)
         present = yield from self.await_workers(quorum, iteration)
         slots = [job.result_slot(iteration, number) for number in present]
         for start in range(0, len(slots), _READS_AT_ONCE):

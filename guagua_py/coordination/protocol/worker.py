@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from guagua_py.api import Worker
+from guagua_py.api import Share, Worker
 from guagua_py.coordination.protocol.deadline import Deadline
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
 from guagua_py.coordination.protocol.job import Job, decode_json
@@ -42,6 +42,10 @@ class WorkerRole(Role):
         published, registered = yield Read([Children(znodes.masters), Get(registration)])
         if not numbered(published) and not registered:
             yield from self.lease.commit([Create(registration)])
+        if job.application.is_elastic:
+            self.needed = False
+            place = yield from self.roster.await_place(self._number)
+            self._computable.share, self.needed = Share(place, len(self.roster.workers)), True
         awaited, reported = max(numbered(published), default=0), None
         while True:
             self.iteration, last = yield from self._await_master(awaited)

@@ -42,6 +42,7 @@ class Znodes:
         self.states = f"{self.job}/state"
         self.leases = f"{self.job}/seats"
         self.signals = f"{self.job}/signals"
+        self.roster = f"{self.job}/roster"
         self.pushes = f"{self.workers}/{PUSHES}"
         self.plan = _slot(self.job, "plan")
         self.constants = _slot(self.job, "constants")

@@ -66,7 +66,7 @@ def supervise(launcher: Launcher, job: Job, on_progress: Announce) -> None:
     attempts = Counter(job.options.role_names)
     fruitless: Counter[str] = Counter()
     limit = job.options.restart_limit
-    masters = job.options.master_count
+    masters, workers = job.options.master_count, job.worker_count
     furthest = 0
     for role in attempts:
         launcher.start(role, 1)
@@ -91,7 +91,8 @@ def supervise(launcher: Launcher, job: Job, on_progress: Announce) -> None:
                 elif role.startswith("master") and masters > 1:
                     masters -= 1
                     log.warning("%s %s; a standby carries on.", name, how)
-                elif role.startswith("worker") and furthest and job.is_lenient:
+                elif role.startswith("worker") and furthest and job.spares_workers and workers > 1:
+                    workers -= 1
                     log.warning("%s %s; the others carry on.", name, how)
                 else:
                     raise MachineError(

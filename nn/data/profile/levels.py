@@ -11,7 +11,7 @@ from guagua_py.wire import Arrays, Json
 from nn.data.columns import Batch
 from nn.data.profile.summary import Summary
 
-MAX_CATEGORIES = 100_000
+MAX_CATEGORIES = 2_000_000
 
 
 class LevelSummary(Counter[str], Summary):

@@ -9,7 +9,7 @@ from typing import Any
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import InputFile
-from guagua_py.storage.splits import Split
+from guagua_py.storage.splits import Split, neighbours
 from nn.data.read.avro_file import LOGICAL_TYPE, MAGIC, AvroFile, open_avro
 from nn.data.read.options import InputOptions
 from nn.data.read.reader import CellType, Head, RawBatch, Reader, place_of_row
@@ -66,14 +66,14 @@ class AvroReader(Reader):
             names = table.wanted_in(list(columns), file.path)
             wanted = {ours: columns[theirs] for theirs, ours in names.items()}
             size = max(64, _BATCH_CELLS // max(len(columns), 1))
-            place = partial(_place, storage, file.path, splits[0].start)
-            first = 0
-            for split in splits:
-                records = avro.records(split.start, split.end)
-                while batch := list(islice(records, size)):
-                    rows = range(first, first + len(batch))
-                    yield RawBatch(split, _to_arrow(batch, wanted, file.path), rows, place)
-                    first = rows.stop
+            for run in neighbours(splits):
+                place, first = partial(_place, storage, file.path, run[0].start), 0
+                for split in run:
+                    records = avro.records(split.start, split.end)
+                    while batch := list(islice(records, size)):
+                        rows = range(first, first + len(batch))
+                        yield RawBatch(split, _to_arrow(batch, wanted, file.path), rows, place)
+                        first = rows.stop
 
 
 def _place(storage: Storage, path: str, start: int, row: int, column: str | None) -> str:

@@ -13,7 +13,9 @@ _REPORTED = 10
 class BadRows:
     """Logs the first few bad rows, and raises an error at the first one past the allowance."""
 
-    def __init__(self, allowance: int) -> None:
+    def __init__(self, allowance: int, is_quiet: bool = False) -> None:
+        """`is_quiet` is for rows that were read, and logged, before."""
+        self._reported = 0 if is_quiet else _REPORTED
         self.allowance = allowance
         self.count = 0
 
@@ -23,7 +25,7 @@ class BadRows:
         if self.count > self.allowance:
             spent = f" That is bad row {self.count}; guagua.input.bad.rows allows {self.allowance}."
             raise InputError(describe() + (spent if self.allowance else ""))
-        if self.count <= _REPORTED:
+        if self.count <= self._reported:
             log.warning("Skipped a bad row. %s", describe())
 
 

@@ -66,11 +66,11 @@ class ColumnarReader(Reader):
                 return count * min(offset, file.size) // file.size
 
             size = max(256, _BATCH_CELLS // max(len(names), 1))
-            ranges = [(split, row_at(split.start), row_at(split.end)) for split in splits]
+            ranges = {split: range(row_at(split.start), row_at(split.end)) for split in splits}
             # Quantiles sample each batch from its start, so moving the cuts would change models.
-            for first, batch in _batches(opened, names, range(ranges[0][1], ranges[-1][2]), size):
-                for split, low, high in ranges:
-                    if rows := range(max(low, first), min(high, first + len(batch))):
+            for first, batch in _batches(opened, names, list(ranges.values()), size):
+                for split, own in ranges.items():
+                    if rows := range(max(own.start, first), min(own.stop, first + len(batch))):
                         yield RawBatch(split, batch.slice(rows[0] - first, len(rows)), rows, place)
 
     @contextmanager
@@ -146,12 +146,13 @@ class _WatchedStream:
 
 
 def _batches(
-    file: ColumnarFile, names: dict[str, str], wanted: range, size: int
+    file: ColumnarFile, names: dict[str, str], ranges: Sequence[range], size: int
 ) -> Iterator[tuple[int, Any]]:
-    """Yields batches that cover the wanted rows, each with the number of its first row."""
+    """Yields batches that cover these rows, each with the number of its first row."""
     for group, (first, end) in enumerate(pairwise(accumulate(file.group_rows, initial=0))):
-        if max(first, wanted.start) >= min(end, wanted.stop):
+        if not (inside := [one for one in ranges if max(first, one.start) < min(end, one.stop)]):
             continue
+        wanted = range(inside[0].start, inside[-1].stop)
         for batch in _group_batches(file, group, list(names), size):
             if first + len(batch) > end:
                 raise OSError("it holds more rows than its footer says")

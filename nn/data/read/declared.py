@@ -30,7 +30,7 @@ def declared_reader(storage: Storage, path: str) -> Reader:
 def read_declared(
     storage: Storage, file: InputFile, splits: Sequence[Split], table: Table
 ) -> Iterator[RawBatch]:
-    """Yields the live rows of neighbouring splits, under the table's column names."""
+    """Yields the live rows of some splits, under the table's column names."""
     reader = declared_reader(storage, file.path)
     with _explaining_loss(storage, [one["path"] for one in file.deletes if "path" in one]):
         deleted = deleted_rows(storage, file)

@@ -17,7 +17,7 @@ import polars as pl
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.lines import MAX_LINE_BYTES, count_lines
-from guagua_py.storage.splits import Split
+from guagua_py.storage.splits import Split, neighbours
 from nn.data.read.escapes import escape_advice
 from nn.data.read.reader import RawBatch
 from nn.data.read.regular import RegularParser
@@ -44,37 +44,44 @@ def read_delimited(
     with open_text(storage, path, table.dialect) as file:
         if table.dialect.header and file.header is None:
             return
-        if splits[0].start:
-            file.reader.skip_through(splits[0].start)
-        else:
-            _warn_of_skipped_rows(file, path, table)
-        start, lines_read = file.reader.position, 0
-        lines_before = functools.cache(lambda: _count_lines_before(storage, path, table, start))
-        parser = _BlockParser(path, file, table, lines_before)
-        for split in splits:
-            end, unclosed = split.start, b""
-            # The blocks are even, since a small remainder costs nearly as much as a whole one.
-            stride = max(BLOCK_BYTES, split.size // max(1, split.size // BLOCK_BYTES) + 1)
-            while end < split.end and len(unclosed) <= MAX_LINE_BYTES:
-                end = min(end + stride, split.end)
-                position = file.reader.position
-                block = file.reader.read_through(end)
-                if not block and position <= end:
-                    break
-                if position == 0:
-                    require_text(block, path)
-                place = functools.partial(parser.place, lines_read)
-                position, block = position - len(unclosed), unclosed + block
-                parsed = parser.parse(block)
-                if may_have_totals(path, file.reader):
-                    above = functools.partial(_rows_before, storage, path, table, position)
-                    parsed = _without_totals(parsed, find_totals(block, table.dialect, above))
-                cells, lines, unreadable, line_count, unclosed = parsed
-                yield RawBatch(split, cells, lines, place, unreadable, table.dialect.decimal)
-                lines_read += line_count
-            if unclosed:
-                cause = unclosed_quote(unclosed, table.dialect)
-                raise InputError(f"{parser.place(lines_read, 0, None)}: {cause}")
+        for run in neighbours(splits):
+            yield from _read_run(storage, path, file, run, table)
+
+
+def _read_run(
+    storage: Storage, path: str, file: TextFile, splits: Sequence[Split], table: Table
+) -> Iterator[RawBatch]:
+    if splits[0].start:
+        file.reader.skip_through(splits[0].start)
+    else:
+        _warn_of_skipped_rows(file, path, table)
+    start, lines_read = file.reader.position, 0
+    lines_before = functools.cache(lambda: _count_lines_before(storage, path, table, start))
+    parser = _BlockParser(path, file, table, lines_before)
+    for split in splits:
+        end, unclosed = split.start, b""
+        # The blocks are even, since a small remainder costs nearly as much as a whole one.
+        stride = max(BLOCK_BYTES, split.size // max(1, split.size // BLOCK_BYTES) + 1)
+        while end < split.end and len(unclosed) <= MAX_LINE_BYTES:
+            end = min(end + stride, split.end)
+            position = file.reader.position
+            block = file.reader.read_through(end)
+            if not block and position <= end:
+                break
+            if position == 0:
+                require_text(block, path)
+            place = functools.partial(parser.place, lines_read)
+            position, block = position - len(unclosed), unclosed + block
+            parsed = parser.parse(block)
+            if may_have_totals(path, file.reader):
+                above = functools.partial(_rows_before, storage, path, table, position)
+                parsed = _without_totals(parsed, find_totals(block, table.dialect, above))
+            cells, lines, unreadable, line_count, unclosed = parsed
+            yield RawBatch(split, cells, lines, place, unreadable, table.dialect.decimal)
+            lines_read += line_count
+        if unclosed:
+            cause = unclosed_quote(unclosed, table.dialect)
+            raise InputError(f"{parser.place(lines_read, 0, None)}: {cause}")
 
 
 def _count_lines_before(storage: Storage, path: str, table: Table, offset: int) -> int:

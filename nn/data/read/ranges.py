@@ -3,11 +3,11 @@
 import itertools
 from collections.abc import Sequence
 
-from guagua_py.storage.splits import Split
+from guagua_py.storage.splits import Split, neighbours
 from nn.data.read.source import Source
 
 
-def byte_ranges(source: Source, runs: Sequence[range]) -> list[list[tuple[str, int, int]]]:
+def byte_ranges(source: Source, runs: Sequence[Sequence[int]]) -> list[list[tuple[str, int, int]]]:
     """Returns each run's paths, offsets and lengths. In a compressed file they are estimates."""
     lengths = {split.file: split.start + split.size for split in source.splits}
 
@@ -18,10 +18,11 @@ def byte_ranges(source: Source, runs: Sequence[range]) -> list[list[tuple[str, i
 
     return [
         [
-            stored(number, list(splits))
+            stored(number, adjacent)
             for number, splits in itertools.groupby(
-                source.splits[run.start : run.stop], lambda split: split.file
+                (source.splits[place] for place in run), lambda split: split.file
             )
+            for adjacent in neighbours(list(splits))
         ]
         for run in runs
     ]

@@ -96,7 +96,7 @@ class RawBatch(NamedTuple):
     cells: Any
     """This is an Arrow batch or a polars frame, with at least the table's wanted columns."""
     positions: Sequence[int]
-    """Each row has a number here that rises through the splits, and that `place` understands."""
+    """Each row has a number here that rises through a split, and that `place` understands."""
     place: Callable[[int, str | None], str]
     """This names the file, a position and perhaps a column, for a message."""
     unreadable: Sequence[tuple[int, str]] = ()
@@ -133,7 +133,7 @@ class Reader(ABC):
     def read(
         self, storage: Storage, file: InputFile, splits: Sequence[Split], table: Table
     ) -> Iterator[RawBatch]:
-        """Yields the rows of neighbouring splits of one file, under the table's column names.
+        """Yields the rows of some splits of one file, in order, under the table's column names.
 
         Each row belongs to exactly one split. Where batches end must depend on the data alone.
         """

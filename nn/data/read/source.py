@@ -45,7 +45,7 @@ class Source:
         bad_rows: BadRows,
         numbers: Sequence[int] | None = None,
     ) -> Iterator[tuple[int, Batch]]:
-        """Yields the batches of neighbouring splits (by default all), with the splits' numbers."""
+        """Yields the batches of rising splits (by default all), with the splits' numbers."""
         from nn.data.read.conversion import convert  # It imports polars, which no master needs.
 
         for number, file, raw in self.read_cells(storage, table, numbers):

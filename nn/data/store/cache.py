@@ -5,6 +5,7 @@ import mmap
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,9 @@ Summary = tuple[Json, Arrays]
 
 def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
     """Returns the summary of the folder's files, and calls `fill` to write them if need be."""
-    try:
-        content, arrays = unpack((folder / "summary").read_bytes())
-        if content["sizes"] == _sizes(folder):
-            return content["summary"], arrays
-    except (OSError, FormatError):
-        pass
-    try:
+    if found := read_summary(folder):
+        return found
+    with scratch_errors(folder.parent):
         folder.parent.mkdir(exist_ok=True)
         for stale in folder.parent.glob(folder.name.partition("-")[0] + "-*"):
             shutil.rmtree(stale, ignore_errors=True)
@@ -33,11 +30,26 @@ def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
         summary, arrays = fill(draft)
         (draft / "summary").write_bytes(pack({"sizes": _sizes(draft), "summary": summary}, arrays))
         draft.rename(folder)
+    return summary, arrays
+
+
+def read_summary(folder: Path) -> Summary | None:
+    """Returns None unless the folder holds a whole cache."""
+    with suppress(OSError, FormatError):
+        content, arrays = unpack((folder / "summary").read_bytes())
+        if content["sizes"] == _sizes(folder):
+            return content["summary"], arrays
+    return None
+
+
+@contextmanager
+def scratch_errors(scratch: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise GuaguaError(
-            f"Cannot cache rows in {folder.parent}: {error.strerror}. See guagua.scratch.dir."
+            f"Cannot cache rows in {scratch}: {error.strerror}. See guagua.scratch.dir."
         ) from error
-    return summary, arrays
 
 
 def _sizes(folder: Path) -> dict[str, int]:
@@ -56,11 +68,7 @@ def write_batch(path: Path, batch: Batch) -> None:
         file.write(b"".join([json.dumps([batch.rows, layout]).encode(), b"\n", *arrays]))
 
 
-def take_batches(path: Path) -> Iterator[Batch]:
-    """Yields the file's batches and then deletes it.
-
-    Each split has a file of its own, so the disk never holds all rows both parsed and encoded.
-    """
+def read_batches(path: Path) -> Iterator[Batch]:
     with path.open("rb") as file:
         while line := file.readline():
             rows, layout = json.loads(line)
@@ -69,7 +77,6 @@ def take_batches(path: Path) -> Iterator[Batch]:
                 array = np.frombuffer(file.read(rows * np.dtype(kind).itemsize), kind)
                 columns[name] = array if levels is None else Coded(levels, array)
             yield Batch(rows, columns)
-    path.unlink()
 
 
 def map_array(path: Path, kind: str) -> Array:

@@ -6,6 +6,9 @@ typedef struct {
     float *mean, *squares;
 } Adam;
 
+/* Holds what differs from step to step. `share` is the new weights' part in their running average. */
+typedef struct { double rate; float vector_rate, share; uint32_t seed; } Step;
+
 /* Holds the factors that all weights share in step number `count`. */
 typedef struct { float l1, l2, momentum, rate, decay, unbias; } Pace;
 
@@ -33,4 +36,8 @@ static TARGET void take_step(const Adam *rule, long first, long size, const floa
     float *restrict mean = rule->mean + first, *restrict squares = rule->squares + first;
     _Pragma("GCC ivdep") for (long i = 0; i < size; i++)
         weights[i] += change_of(pace, weights[i], gradient[i] * share, is_penalised[i], mean + i, squares + i);
+}
+
+static TARGET void add_to_average(long size, const float *restrict weights, float share, float *restrict average) {
+    for (long i = 0; i < size; i++) average[i] += share * (weights[i] - average[i]);
 }

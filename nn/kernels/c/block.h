@@ -9,6 +9,7 @@ typedef struct {
     const Layout *layout;
     const float *packed;
     float *scratch;
+    const float *vectors;
     long count;
     Ahead ahead;
     const Rows *parts, *end; /* These span the call, so one part can prefetch the next. */

@@ -8,6 +8,7 @@
 #include "narrow.h"
 #include "functions.h"
 #include "block.h"
+#include "embeddings.h"
 #include "passes.h"
 #include "adam.h"
 
@@ -31,6 +32,7 @@ TARGET void EXPORTED(pack)(const Network *net, const float *weights, float *pack
     Layout layout;
     lay_out(net, &layout);
     pack_all(net, &layout, weights, packed);
+    memcpy(packed + layout.vectors, weights + layout.flat_size, layout.vectors_size * sizeof(float));
 }
 
 /* For each of `count` units, `sums` gets the downhill gradient, then the loss, then the rows' weight. */
@@ -38,11 +40,14 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
                                 float *scratch, double *sums, uint32_t seed) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {net, &layout, packed, scratch, .parts = units, .end = units + count};
+    Block block = {net, &layout, packed, scratch, packed + layout.vectors, .parts = units, .end = units + count};
+    const long size = layout.flat_size + layout.vectors_size;
+    float *errors = scratch + layout.vector_errors;
     FLUSH_TINY_VALUES;
-    for (const Rows *unit = units; unit < units + count; unit++, sums += layout.flat_size + 2) {
+    for (const Rows *unit = units; unit < units + count; unit++, sums += size + 2) {
         memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier NaN may linger. */
-        sum_gradient(&block, unit, seed, sums + layout.flat_size);
+        sum_gradient(&block, unit, seed, sums + size);
+        for (long i = 0; i < layout.vectors_size; i++) sums[layout.flat_size + i] = errors[i], errors[i] = 0;
         for (Band band = {0}; next_band(net, &layout, &band);) {
             unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
             for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
@@ -51,25 +56,32 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
     RESTORE_TINY_VALUES;
 }
 
-/* Takes one step for each batch, in place. `totals` gets the loss and the rows' weight. */
-TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *batches, int64_t steps,
-                              float *scratch, const uint32_t *seeds, Adam *rule, float *weights, double totals[2]) {
+/* Takes one step for each batch, in place. `totals` gets the loss and the rows' weight. `average`,
+ * which may be NULL, and Adam's state cover the layers, and `level_squares` the embeddings. */
+TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *batches, int64_t count, float *scratch,
+                              const Step *steps, Adam *rule, float *weights, float *average, float *level_squares,
+                              double totals[2]) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {net, &layout, packed, scratch, .parts = batches, .end = batches + steps};
+    Block block = {net, &layout, packed, scratch, weights + layout.flat_size, .parts = batches, .end = batches + count};
     memset(scratch, 0, layout.gradient * sizeof(float));
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
-    for (long step = 0; step < steps; step++) {
+    for (const Step *step = steps; step < steps + count; step++, batches++) {
         double sums[2];
-        sum_gradient(&block, batches + step, seeds[step], sums);
+        sum_gradient(&block, batches, step->seed, sums);
         totals[0] += sums[0], totals[1] += sums[1];
-        rule->count += sums[1] != 0;
-        for (Band band = {0}; sums[1] && next_band(net, &layout, &band);) {
-            unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
-            take_step(rule, band.flat, band.size, scratch + layout.band, sums[1], weights + band.flat);
-            pack(net, &layout, &band, weights + band.flat, packed);
+        rule->count += sums[1] != 0, rule->rate = step->rate;
+        for (Band band = {0}; next_band(net, &layout, &band);) {
+            if (sums[1]) {
+                unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
+                take_step(rule, band.flat, band.size, scratch + layout.band, sums[1], weights + band.flat);
+                pack(net, &layout, &band, weights + band.flat, packed);
+            }
+            if (average && step->share) add_to_average(band.size, weights + band.flat, step->share, average + band.flat);
         }
+        if (sums[1])
+            step_vectors(&block, batches, step->vector_rate, batches->count / sums[1], weights + layout.flat_size, level_squares);
     }
     RESTORE_TINY_VALUES;
 }
@@ -79,7 +91,7 @@ TARGET void EXPORTED(forward)(const Network *net, const float *packed, const Row
                               float *scratch, double *sums) {
     Layout layout;
     lay_out(net, &layout);
-    Block block = {net, &layout, packed, scratch, .parts = rows, .end = rows + 1};
+    Block block = {net, &layout, packed, scratch, packed + layout.vectors, .parts = rows, .end = rows + 1};
     const Shape *s = &layout.shapes[net->depth - 1];
     FLUSH_TINY_VALUES;
     for (long first = 0; first < rows->count; first += layout.block) {

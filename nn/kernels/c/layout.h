@@ -4,7 +4,8 @@
 enum { LINEAR, SIGMOID, TANH, RELU, LEAKY_RELU, SWISH, SOFTMAX };
 enum { SQUARED, ABSOLUTE, HUBER, LOGISTIC, CROSS_ENTROPY };
 typedef struct { int32_t size, activation; float dropout; } Layer;
-typedef struct { int32_t size, is_ramp; float gain; } Lookup;
+/* A lookup with `levels` is an embedding. Its vectors follow the layers' weights, from `first_weight`. */
+typedef struct { int32_t size, is_ramp; float gain; int32_t column, levels, first_level, first_weight; } Lookup;
 typedef struct {
     int32_t depth, values, lookup_count, loss, target_is_class, target_column, row_width;
     const Layer *layers;
@@ -35,8 +36,9 @@ typedef struct {
     Shape shapes[MAX_DEPTH];
     long block;            /* A block holds this many rows. */
     long table;            /* It holds [size + 1][out_span] for each lookup: what a position adds. */
+    long vectors, vectors_size; /* These are the embeddings, as they are in the flat weights. */
     long gradient_size, packed_size, flat_size;
-    long last_rows, targets, row_weights, gradient, band, room, scratch_size; /* These lie in the scratch space. */
+    long last_rows, targets, row_weights, gradient, band, room, vector_errors, scratch_size; /* In the scratch space. */
 } Layout;
 
 /* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
@@ -60,7 +62,9 @@ INLINE long claim(long *used, long count) {
 
 static TARGET void lay_out(const Network *net, Layout *layout) {
     long expanded = 0, packed = 0, flat = 0, longest = 0, scratch = 0;
-    for (int i = 0; i < net->lookup_count; i++) expanded += net->lookups[i].size;
+    layout->vectors_size = 0;
+    for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++)
+        expanded += at->size, layout->vectors_size += at->levels * at->size;
     int may_turn = 1;
     for (int l = net->depth - 1; l >= 0; l--) {
         Shape *s = &layout->shapes[l];
@@ -85,6 +89,7 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->gradient_size = packed;
     for (Shape *s = layout->shapes; s < layout->shapes + net->depth; s++)
         s->by_input = claim(&packed, s->inputs * (s->out_span + BAND));
+    layout->vectors = claim(&packed, layout->vectors_size);
     layout->packed_size = packed;
     layout->flat_size = flat;
     /* A narrow network waits for memory, and short blocks spread its requests most evenly. A small
@@ -103,5 +108,6 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->gradient = claim(&scratch, layout->gradient_size);
     layout->band = claim(&scratch, BAND * longest);
     layout->room = claim(&scratch, ROOM * LANES);
+    layout->vector_errors = claim(&scratch, layout->vectors_size);
     layout->scratch_size = scratch;
 }

@@ -6,9 +6,13 @@ INLINE void visit_lookups(const Block *b, float *table, float *sums, const int i
     const Shape *s = &b->layout->shapes[0];
     const long outputs = s->outputs;
     for (int i = 0; i < b->net->lookup_count; i++) {
-        const int size = b->net->lookups[i].size;
-        for (long row = 0; row < b->count; row++) {
-            float position = b->rows[row][b->net->values + i];
+        const Lookup *lookup = b->net->lookups + i;
+        const int size = lookup->size;
+        if (lookup->levels && !is_backward) embed(b, lookup, table, sums);
+        if (lookup->levels && is_backward)
+            embed_backward(b, lookup, b->packed + (table - b->scratch - b->layout->gradient), sums, table);
+        for (long row = 0; row < b->count && !lookup->levels; row++) {
+            float position = b->rows[row][lookup->column];
             position = position > 0 ? position < size ? position : size : 0;
             long entry = (long)position;
             float share = position - entry, *low = table + entry * s->out_span;

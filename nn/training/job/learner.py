@@ -15,7 +15,7 @@ from guagua_py.config import Settings
 from guagua_py.keys import CORES
 from guagua_py.wire import Array, Arrays
 from nn.data.store.sampling import seed_of, shuffled
-from nn.kernels import Rows, make_kernel
+from nn.kernels import Kernel, Rows, make_kernel
 from nn.kernels.fused import FusedKernel
 from nn.model.model import mean_outputs
 from nn.training.job.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, in_calls
@@ -66,12 +66,13 @@ class Learner:
         spec: TrainingSpec,
         shards: Sequence[Shard],
         number: int,
+        kernel: Kernel | None = None,
     ) -> None:
         precision = shards[0].table.dtype.name
         self.number, self.settings = number, settings
         self.descent = spec.descent(options, precision)
         self._options, self._spec, self._shards = options, spec, shards
-        self._kernel = make_kernel(spec.program, precision, options.descent.kernel)
+        self._kernel = kernel or make_kernel(spec.program, precision, options.descent.kernel)
         self._threads = count_threads(options)
         self._pool = ThreadPoolExecutor(self._threads)
         self._drawn: dict[int, tuple[int, Array]] = {}
@@ -154,7 +155,8 @@ class Learner:
     def _takes_small_steps(self) -> bool:
         """Tells whether a loop in C suits the steps. Larger ones gain more from threads."""
         share = self._spec.hyper.batch_size / self._options.workers
-        return 0 < share <= _BATCH_UNIT_ROWS and self._spec.bags == 1
+        is_plain = self._spec.bags == 1 and not self._spec.program.embeddings
+        return 0 < share <= _BATCH_UNIT_ROWS and is_plain
 
     def _seed(self, bag: int, step: int) -> int:
         return seed_of(self._options.seed, "dropout", bag, step) % 2**32

@@ -20,7 +20,7 @@ from nn.model.model import Model
 from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.learner import count_terms, rows_in_a_term
-from nn.training.job.messages import Report, Task, ValidationRequest, mean
+from nn.training.job.messages import Report, Task, ValidationRequest, mean, unbundle
 from nn.training.job.outcome import model_so_far
 from nn.training.job.state import ErrorWindow, MasterState, Scale
 from nn.training.job.strategy import Contribution, Merged
@@ -81,6 +81,8 @@ class NNMaster(Master[NNParams]):
         weights = start.weights if start else spec.draw_weights(self._draw_weights, options.seed)
         figures = {"train_error": 0.0, "test_error": 0.0, "stop": None}
         figures |= {"iterations": spec.hyper.iterations, "weights": weights.size}
+        if spec.sharding:
+            figures["lanes"] = spec.lanes
         rows = rows_in_a_term(spec)
         state = MasterState(weights, Scale(row_scale.peak, row_scale.typical_weight * rows))
         # No worker has reported a peak yet, so the first grid allows for a term of extreme rows.
@@ -95,7 +97,7 @@ class NNMaster(Master[NNParams]):
         profile = DataProfile(options, inputs)
         for result in results:
             profile.merge(result)
-        spec = make_spec(options, inputs, profile, start, self._strategy.steps_per_round)
+        spec = make_spec(options, inputs, profile, start, self._strategy.pace)
         typical, largest = profile.row_weights()
         return spec, Scale(largest * max([1.0, *profile.unscaled_sizes().values()]), typical)
 
@@ -104,7 +106,10 @@ class NNMaster(Master[NNParams]):
     ) -> Step[NNParams]:
         self._constants = last.constants
         state, task = MasterState.from_step(last), Task.from_params(last.result)
-        reports = [self._read_report(result, state.weights) for result in results]
+        if self._strategy.has_lanes:
+            reports = unbundle(results)
+        else:
+            reports = [self._read_report(result, state.weights) for result in results]
         if self._strategy.adds_up:
             reports = [reduce(add, reports)]
         loss, weight = sum(one.loss for one in reports), sum(one.weight for one in reports)
@@ -125,7 +130,7 @@ class NNMaster(Master[NNParams]):
         peak = max(state.scale.peak, *(report.peak for report in reports))
         state.scale = Scale(peak, state.scale.typical_weight)
         state.weights, state.strategy = merged.weights, merged.state
-        self._update_average(iteration, state)
+        self._update_average(iteration, state, merged.average)
         figures["stop"] = self._reason_to_stop(iteration, state, figures["train_error"], validated)
         task = self._task(iteration, merged, state, task.validation, peak)
         return self._publish(iteration, task, state, figures)
@@ -171,17 +176,17 @@ class NNMaster(Master[NNParams]):
         figures["best"] = best.metric if math.isfinite(best.metric) else None
         return best
 
-    def _update_average(self, iteration: int, state: MasterState) -> None:
-        if decay := self._spec.hyper.average:
-            decay = min(decay, (iteration - 2) / (iteration + 2))  # It forgets the random start.
-            latest = state.weights.astype(np.float32)
+    def _update_average(self, iteration: int, state: MasterState, of_round: Array | None) -> None:
+        if (hyper := self._spec.hyper).average:
+            decay = math.prod(map(hyper.decay_at, hyper.steps_of(iteration)))
+            latest = state.weights.astype(np.float32) if of_round is None else of_round
             before = latest if state.average is None else state.average
             state.average = latest + decay * (before - latest)
 
     def _reason_to_stop(
         self, iteration: int, state: MasterState, train_error: float, validated: bool
     ) -> str | None:
-        options, patience = self._options.stop, self._spec.hyper.patience
+        options, hyper = self._options.stop, self._spec.hyper
         if length := options.convergence_interval:
             state.window, has_risen = (state.window or ErrorWindow()).extended(train_error, length)
             if has_risen:
@@ -191,8 +196,10 @@ class NNMaster(Master[NNParams]):
             state.seconds = (state.seconds or 0) + self._clock - before
             if state.seconds >= options.time_limit:
                 return "the time limit was reached"
-        if patience and validated and state.best and iteration - state.best.iteration > patience:
-            return f"{patience} iterations brought no better model"
+        waited = hyper.steps_between(state.best.iteration, iteration) if state.best else 0
+        if validated and 0 < hyper.patience < waited:
+            unit = "steps" if hyper.longest_round > 1 else "iterations"
+            return f"{hyper.patience} {unit} brought no better model"
         return None
 
     def _task(
@@ -203,7 +210,9 @@ class NNMaster(Master[NNParams]):
         earlier: ValidationRequest | None,
         peak: float,
     ) -> Task:
-        grid = Grid.around(peak, count_terms(self._spec), state.scale.typical_weight)
+        grid = None
+        if self._strategy.adds_up:
+            grid = Grid.around(peak, count_terms(self._spec), state.scale.typical_weight)
         request = self._request_validation(iteration, merged, state, earlier)
         weights = merged.weights if merged.sends_weights else np.empty(0)
         return Task(weights, merged.shared, grid, request)
@@ -214,14 +223,17 @@ class NNMaster(Master[NNParams]):
         hyper, latest = self._spec.hyper, state.validation
         if earlier and latest and latest.pending is not None:
             return replace(earlier, workers=latest.pending.tolist())
-        is_due = latest is None or iteration - latest.iteration >= hyper.validation_interval
+        is_due = latest is None or (
+            hyper.steps_between(latest.iteration, iteration) >= hyper.validation_interval
+        )
         if state.best and state.best.is_outdated:
             weights = state.best.weights
         elif is_due or iteration + 1 == hyper.iterations:
             weights = state.averaged_weights
         else:
             return None
-        workers = np.arange(1, self._options.workers + 1)
+        sharding = self._spec.sharding  # The first bag's lanes cover all shards.
+        workers = np.arange(sharding.count if sharding else self._options.workers) + 1
         state.validation = Validation(iteration, workers)
         is_in_task = weights is merged.weights and merged.sends_weights
         return ValidationRequest(iteration, workers.tolist(), None if is_in_task else weights)

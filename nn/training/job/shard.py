@@ -10,7 +10,7 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
-from nn.data.store.cache import map_array, take_batches
+from nn.data.store.cache import map_array, read_batches
 from nn.data.store.sampling import draws, seed_of
 from nn.kernels import Rows
 from nn.training.spec.inputs import Inputs
@@ -42,6 +42,8 @@ class Shard:
     table: Array
     uses: Array
     """Each row is marked `TRAIN`, `VALIDATE` or `UNUSED`."""
+    indexes: dict[int, Array]
+    """This lists the rows of each use."""
     units: dict[int, list[Rows]]
     """Each use's rows come in pieces that never cross a split, so the data alone decides them."""
     first_number: int
@@ -63,21 +65,30 @@ def open_shard(folder: Path, part: str, content: Json, width: int, kind: str) ->
         for start in range(first, end, UNIT_ROWS)
     ]
 
-    def units(use: int) -> list[Rows]:
-        index = map_array(folder / f"{part}.index{use}", "int64")
+    def units(index: Array) -> list[Rows]:
         pieces = np.split(index, np.searchsorted(index, starts))
         return [Rows(table, piece, first_number) for piece in pieces if len(piece)]
 
     uses = map_array(folder / f"{part}.uses", "uint8")
-    return Shard(table, uses, {use: units(use) for use in (TRAIN, VALIDATE)}, first_number)
+    indexes = {use: map_array(folder / f"{part}.index{use}", "int64") for use in (TRAIN, VALIDATE)}
+    return Shard(table, uses, indexes, {use: units(indexes[use]) for use in indexes}, first_number)
 
 
 class ShardWriter:
     """Encodes one part's parsed batches."""
 
     def __init__(
-        self, options: TrainingOptions, inputs: Inputs, spec: TrainingSpec, part: str
+        self,
+        options: TrainingOptions,
+        inputs: Inputs,
+        spec: TrainingSpec,
+        part: str,
+        shard: int = 0,
     ) -> None:
+        """`shard` says which rows to keep of the splits that all shards share."""
+        self._shard, self._count, self._shared = shard, 1, set[int]()
+        if spec.sharding and part == "train":
+            self._count, self._shared = spec.sharding.count, set(spec.sharding.shared)
         self._options, self._spec, self._part = options, spec, part
         self._source, self._precision = inputs.sources[part], inputs.precision
         self._weight_columns = inputs.tables[part].having("weight")
@@ -85,25 +96,47 @@ class ShardWriter:
         self._first_split = {s.file: n for n, s in reversed(list(enumerate(self._source.splits)))}
 
     def write(self, parsed: dict[int, Path], folder: Path) -> Json:
-        """Encodes and deletes each split's parsed file, and returns what `open_shard` needs."""
+        """Encodes each split's parsed file, and returns what `open_shard` needs."""
         rows, written = dict.fromkeys(parsed, 0), 0
         with ExitStack() as stack:
             table, uses, *indexes = (
                 stack.enter_context((folder / f"{self._part}.{name}").open("wb"))
                 for name in ("rows", "uses", f"index{TRAIN}", f"index{VALIDATE}")
             )
-            for split, batch in ((n, batch) for n in parsed for batch in take_batches(parsed[n])):
-                encoded, use = self._encode(batch, split, rows[split])
+            for split, batch, positions in self._take_batches(parsed):
+                encoded, use = self._encode(batch, split, positions)
                 table.write(encoded.data)
                 uses.write(use.data)
                 for wanted, index in zip((TRAIN, VALIDATE), indexes, strict=True):
                     index.write((np.flatnonzero(use == wanted) + written).data)
                 rows[split] += batch.rows
                 written += batch.rows
+        if self._spec.sharding:  # A lane's sums need not stop where a split does.
+            return {"split_rows": [written], "first_number": 0}
         first = int(self._ends[min(parsed)]) if parsed and self._spec.rows else 0
         return {"split_rows": list(rows.values()), "first_number": first}
 
-    def _encode(self, batch: Batch, split: int, offset: int) -> tuple[Array, Array]:
+    def _take_batches(self, parsed: dict[int, Path]) -> Iterator[tuple[int, Batch, Array]]:
+        """Yields each batch between its split and its rows' numbers in that split.
+
+        It deletes the files that no other shard needs, so the disk never holds all rows twice.
+        """
+        for split, path in parsed.items():
+            end = 0
+            for batch in read_batches(path):
+                start, end = end, end + batch.rows
+                if split not in self._shared:
+                    yield split, batch, np.arange(start, end)
+                    continue
+                # By chance, since a table may well alternate between its classes.
+                name, numbers = self._identify(split, np.arange(start, end))
+                owners = draws(seed_of("shards", name), numbers) * self._count
+                if (own := np.flatnonzero(owners.astype(int) == self._shard)).size:
+                    yield split, batch.select(own), start + own
+            if split not in self._shared:
+                path.unlink()
+
+    def _encode(self, batch: Batch, split: int, positions: Array) -> tuple[Array, Array]:
         options, encoder = self._options.rows, self._spec.encoder
         rows = encoder.encode(batch, self._precision, labelled=True)
         labels = rows[:, len(encoder.steps)]
@@ -114,7 +147,7 @@ class ShardWriter:
             rows[:, -1] *= np.array([*self._spec.class_weights, 1])[classes]
         if self._part != "train":
             return rows, np.full(batch.rows, VALIDATE, np.uint8)
-        name, positions = self._identify(split, offset + np.arange(batch.rows))
+        name, positions = self._identify(split, positions)
 
         def chosen(purpose: object, rate: float) -> Array:
             return draws(seed_of(self._options.seed, purpose, name), positions) < rate

@@ -13,10 +13,12 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Array, Arrays, Json
 from nn.training.job.learner import Learner
 from nn.training.optim.descent import Descent
+from nn.training.spec.hyperparameters import Pace
 
 ENTRY_POINTS = "guagua_py.strategies"
 # Ours are loaded as plug-ins are. Jobs store these paths, so the classes must not move.
 _BUILT_IN = {
+    "lanes": "nn.training.strategies.lanes:Lanes",
     "gradient_sum": "nn.training.strategies.gradient_sum:GradientSum",
     "parameter_averaging": "nn.training.strategies.parameter_averaging:ParameterAveraging",
     "async": "nn.training.strategies.asynchronous:Asynchronous",
@@ -47,6 +49,8 @@ class Merged:
     sends_weights: bool = True
     status: Json = field(default_factory=dict)
     """`inspect` shows this as the updater's status."""
+    average: Array | None = None
+    """If the round had several steps, this is the running average of their weights alone."""
 
 
 class TrainingWorker(ABC):
@@ -64,6 +68,8 @@ class Strategy(ABC):
     is_asynchronous: ClassVar[bool] = False
     adds_up: ClassVar[bool] = False
     """This is true if `merge` needs only the sum of vectors that come from `Learner.gradient`."""
+    has_lanes: ClassVar[bool] = False
+    """If true, there is a `TrainingWorker` for each lane, and any worker can carry any lane."""
     subclasses: ClassVar[dict[str, type["Strategy"]]] = {}
     """With this, a job on threads finds a class that no import would, such as a local one."""
 
@@ -81,6 +87,10 @@ class Strategy(ABC):
     def steps_per_round(self) -> float:
         """Returns the batches in a round, from which the default iteration counts follow."""
         return 1
+
+    @property
+    def pace(self) -> Pace:
+        return Pace(self.steps_per_round, self.has_lanes)
 
     @abstractmethod
     def make_worker(self, learner: Learner) -> TrainingWorker:

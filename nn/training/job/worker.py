@@ -2,6 +2,7 @@
 
 import shutil
 import zlib
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,7 +17,7 @@ from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.learner import Learner
 from nn.training.job.messages import Report, Task, ValidationAnswer
-from nn.training.job.shard import ShardWriter, open_shard
+from nn.training.job.shard import Shard, ShardWriter, open_shard
 from nn.training.job.strategy import TrainingWorker
 from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec
@@ -25,21 +26,28 @@ from nn.training.spec.training_spec import TrainingSpec
 class NNWorker(Worker[NNParams]):
     def __init__(self, context: JobContext, number: int, scratch: Path) -> None:
         self._context, self._number, self._scratch = context, number, scratch
-        self._splits = {
-            part: deal(source.splits, context.options.workers)[number - 1]
-            for part, source in context.inputs.sources.items()
-        }
         # A cache is valid for these very files and settings only.
-        self._key = _digest(context.inputs.to_json(), context.strategy.settings.decisive(), number)
-        self._parsed = scratch / f"parsed-{self._key}"
+        self._key = digest(context.inputs.to_json(), context.strategy.settings.decisive())
         self._worker: TrainingWorker | None = None
 
+    @property
+    def _splits(self) -> Mapping[str, Sequence[int]]:
+        """Returns the splits of each part that this worker parses in iteration 1."""
+        sources, workers = self._context.inputs.sources, self._context.options.workers
+        return {part: deal(one.splits, workers)[self._number - 1] for part, one in sources.items()}
+
+    @property
+    def _parsed(self) -> Path:
+        return self._scratch / f"parsed-{self._key}-{digest(self._splits)}"
+
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
-        if last is None:
-            with self.stopwatch.phase("loading"):
-                notes, arrays = cached(self._parsed, self._parse)
-            return NNParams(notes=notes | {"timing": self._timing()}, arrays=arrays)
-        task = self._read_task(iteration, last)
+        if last is not None:
+            return self._answer(iteration, self._read_task(iteration, last), constants)
+        with self.stopwatch.phase("loading"):
+            notes, arrays = cached(self._parsed, self._parse)
+        return NNParams(notes=notes | {"timing": self._timing()}, arrays=arrays)
+
+    def _answer(self, iteration: int, task: Task, constants: Json) -> NNParams:
         if self._worker is None:
             with self.stopwatch.phase("loading"):
                 self._worker = self._context.strategy.make_worker(self._load(constants, task))
@@ -67,11 +75,11 @@ class NNWorker(Worker[NNParams]):
         learner, request, answer = worker.learner, task.validation, None
         learner.begin(iteration, task.grid if self._context.strategy.adds_up else None)
         sent = worker.work(task.weights, task.shared)
-        if request and self._number in request.workers:
+        if request and learner.number in request.workers:
             sums = learner.validate(task.weights if request.weights is None else request.weights)
-            answer = ValidationAnswer(request.iteration, [self._number], sums)
+            answer = ValidationAnswer(request.iteration, [learner.number], sums)
         return Report(
-            [self._number],
+            [learner.number],
             sent.vector,
             sent.arrays,
             learner.rows,
@@ -101,12 +109,15 @@ class NNWorker(Worker[NNParams]):
                 f"The master sent {task.weights.size} weights, but this worker's network has "
                 f"{count}. Give every role the same settings."
             )
-        folder = self._scratch / f"encoded-{_digest(self._key, constants)}"
+        folder = self._scratch / f"encoded-{digest(self._parsed.name, constants)}"
         parts, _ = cached(folder, partial(self._encode, spec))
         shutil.rmtree(self._parsed, ignore_errors=True)  # A restart finds the encoded rows.
-        width, kind = spec.encoder.row_width, context.inputs.precision
-        shards = [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
+        shards = self._open(spec, folder, parts)
         return Learner(context.strategy.settings, context.options, spec, shards, self._number)
+
+    def _open(self, spec: TrainingSpec, folder: Path, parts: Json) -> list[Shard]:
+        width, kind = spec.encoder.row_width, self._context.inputs.precision
+        return [open_shard(folder, part, content, width, kind) for part, content in parts.items()]
 
     def _encode(self, spec: TrainingSpec, folder: Path) -> Summary:
         """Encodes each parsed split and deletes it, so the disk never holds all rows twice."""
@@ -122,5 +133,5 @@ class NNWorker(Worker[NNParams]):
         return {split: folder / f"{part}.{split}" for split in self._splits[part]}
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return f"{zlib.crc32(repr(parts).encode()):08x}"

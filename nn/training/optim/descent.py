@@ -44,10 +44,13 @@ class Descent:
     learning_rate: float
     l1: float
     iterations: int
+    size: int | None = None
+    """It steps so many of each bag's weights, from the first. By default that is all of them."""
 
     def __post_init__(self) -> None:
         options = self.options
         self._rule = OPTIMIZERS[options.algorithm](options.momentum, options.weight_decay)
+        self._is_penalised = self.program.penalised[: self.size]
         # float32 halves the state that is committed with every iteration.
         self._type = "float64" if self._rule.takes_sums else self.precision
         self._uses_c = uses_c(self._type, options.kernel)
@@ -65,7 +68,7 @@ class Descent:
         if rows == 0:
             return weights, state
         if self._uses_c and (rule := self.fused_rule(iteration)):
-            return step_adam(rule, self.program.penalised, weights, gradient, rows, state)
+            return step_adam(rule, self._is_penalised, weights, gradient, rows, state)
         with np.errstate(all="ignore"):  # The master checks what comes out.
             scale = rows if self._rule.takes_sums else 1.0
             gradient = (self._clipped(gradient, rows) * (scale / rows)).astype(self._type)
@@ -84,7 +87,7 @@ class Descent:
     def _clipped(self, gradient: Array, rows: float) -> Array:
         if not (limit := self.options.clip * rows):
             return gradient
-        bags = gradient.reshape(-1, self.program.weight_count)
+        bags = gradient.reshape(-1, self._is_penalised.size)
         norms = np.sqrt((bags**2).sum(axis=1, keepdims=True))
         return (bags * (limit / np.maximum(norms, limit))).ravel()
 
@@ -93,9 +96,9 @@ class Descent:
         l1, l2 = self.l1, self.options.l2
         if not l1 and not l2:
             return gradient
-        bags = weights.astype(self._type).reshape(-1, self.program.weight_count)
+        bags = weights.astype(self._type).reshape(-1, self._is_penalised.size)
         pull = rows * l1 * np.sign(bags)
         if l2:
             pull += rows * l2 * bags
-        pull *= self.program.penalised
+        pull *= self._is_penalised
         return gradient - pull.ravel()

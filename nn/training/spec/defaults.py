@@ -3,6 +3,7 @@
 from typing import Any
 
 from guagua_py.config import Settings
+from nn.data.profile.levels import MAX_CATEGORIES
 from nn.formats import encog
 from nn.training.optim.optimizers import OPTIMIZERS
 
@@ -15,4 +16,10 @@ def with_implied_defaults(settings: Settings) -> Settings:
         defaults["statistics.enable"] = True
     if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:
         defaults["nn.batch.size"] = 0
-    return settings.with_defaults(defaults)
+    if settings["encode.categories"] == "embedding":
+        defaults["encode.max.levels"] = MAX_CATEGORIES
+    settings = settings.with_defaults(defaults)
+    # A full batch is one sum over all rows, and lanes cannot leave stragglers out.
+    if settings["nn.batch.size"] == 0 or settings["min.workers.ratio"] < 1:
+        return settings.with_defaults({"nn.strategy": "gradient_sum"})
+    return settings

@@ -1,15 +1,26 @@
 """Chooses the training settings whose defaults depend on the data, once the rows are counted."""
 
 import math
-from dataclasses import dataclass
-from typing import TypeVar
+from bisect import bisect_left
+from dataclasses import dataclass, replace
+from typing import NamedTuple, TypeVar
 
 from nn.training.optim.optimizers import OPTIMIZERS
-from nn.training.spec.options import TrainingOptions
+from nn.training.spec.options import GivenHyperparameters, TrainingOptions
 
 T = TypeVar("T")
 _STEPS, _FULL_BATCH_STEPS = 3000, 500
 _FEW_ROWS = 10_000
+_ROWS_OF_ONE_SHARD, _MOST_SHARDS, _SHARD_BATCH = 50_000, 64, 1024
+# Rounds start short, when a model changes fastest, and grow so that they cost ever less.
+_FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 256, 64
+
+
+class Pace(NamedTuple):
+    """Says how a strategy's rounds relate to steps."""
+
+    steps_per_round: float = 1
+    has_lanes: bool = False
 
 
 @dataclass(frozen=True)
@@ -24,34 +35,82 @@ class Hyperparameters:
     average: float
     validation_interval: int
     patience: int
+    shards: int = 1
+    first_round: int = 1
+    """A lane's n-th round has n times so many steps, up to `longest_round`."""
+    longest_round: int = 1
+
+    def steps_after(self, iteration: int) -> int:
+        """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
+        growing = min(iteration - 1, self.longest_round // self.first_round)
+        grown = (iteration - 1 - growing) * self.longest_round
+        return self.first_round * growing * (growing + 1) // 2 + grown
+
+    def steps_of(self, iteration: int) -> range:
+        return range(self.steps_after(iteration - 1), self.steps_after(iteration))
+
+    def steps_between(self, earlier: int, later: int) -> int:
+        return self.steps_after(later) - self.steps_after(earlier)
+
+    def decay_at(self, step: int) -> float:
+        """Returns the running average's decay, which is low at first to forget the random start."""
+        return min(self.average, step / (step + 4))
 
 
 def choose_hyperparameters(
-    options: TrainingOptions, training_rows: int, steps_per_round: float
+    options: TrainingOptions, training_rows: int, pace: Pace
 ) -> Hyperparameters:
     given, algorithm, rows = options.given, options.descent.algorithm, training_rows
-    batch_size = _or(given.batch_size, max(min(rows // 32, 2048), rows // 1000, 32))
+    shards = _or(given.shards, _usual_shards(rows)) if pace.has_lanes else 1
+    usual_batch = max(min(rows // 32, max(2048, shards * _SHARD_BATCH)), rows // 1000, 32)
+    batch_size = _or(given.batch_size, usual_batch)
     is_full = batch_size == 0
 
     def rounds(steps: int) -> int:
-        return math.ceil(steps / steps_per_round)
+        return math.ceil(steps / pace.steps_per_round)
 
-    steps_between_validations = 1 if is_full else min(max(math.ceil(rows / batch_size), 10), 200)
+    steps_in_a_pass = 1 if is_full else math.ceil(rows / batch_size)
+    steps = _FULL_BATCH_STEPS if is_full else _STEPS
+    if given.passes:
+        steps = math.ceil(given.passes * steps_in_a_pass)
+    steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), 200)
     interval = _or(given.validation_interval, rounds(steps_between_validations))
     is_shaped = options.network.has_hidden or options.network.graph or given.batch_size is not None
     # B takes sums, so a rate that suits it shrinks with the rows.
     scale = max(batch_size or rows, 1) if algorithm == "B" else 1
-    return Hyperparameters(
-        iterations=_or(given.iterations, rounds(_FULL_BATCH_STEPS if is_full else _STEPS)),
+    hyper = Hyperparameters(
+        iterations=_or(given.iterations, rounds(steps) + bool(given.passes)),
         batch_size=0 if batch_size >= rows else batch_size,
         learning_rate=_or(given.learning_rate, OPTIMIZERS[algorithm].default_rate / scale),
         dropout=_or(given.dropout, 0.0 if is_full else 0.05),
         l1=_or(given.l1, 1e-5 if not is_full and algorithm == "adamw" else 0.0),
         bags=_or(given.bags, 3 if rows < _FEW_ROWS and not is_shaped else 1),
-        average=_or(given.average, 0.0 if is_full else 0.98**steps_per_round),
+        average=_or(given.average, 0.0 if is_full else 0.98**pace.steps_per_round),
         validation_interval=interval,
         patience=_or(given.patience, max(rounds(200), 12 * interval)),
+        shards=shards,
     )
+    return _with_rounds(hyper, given, steps) if pace.has_lanes else hyper
+
+
+def _usual_shards(rows: int) -> int:
+    """Doubles them as the rows grow fourfold, since each doubling costs some further passes."""
+    doublings = (max(1, rows // _ROWS_OF_ONE_SHARD).bit_length() - 1) // 2
+    return min(1 << doublings, _MOST_SHARDS)
+
+
+def _with_rounds(
+    hyper: Hyperparameters, given: GivenHyperparameters, steps: int
+) -> Hyperparameters:
+    """Gives lanes their rounds. If the user counts iterations, each stays a single step."""
+    if given.has_round_steps:
+        hyper = replace(hyper, first_round=given.round_steps, longest_round=given.round_steps)
+    elif not given.iterations:
+        longest = _LONGEST_ROUND if hyper.shards == 1 else _LONGEST_AVERAGED_ROUND
+        longest = min(longest, given.validation_interval or longest, max(1, steps // 8))
+        hyper = replace(hyper, first_round=min(_FIRST_ROUND, longest), longest_round=longest)
+    needed = 1 + bisect_left(range(1, steps + 2), steps, key=hyper.steps_after)
+    return replace(hyper, iterations=_or(given.iterations, needed))
 
 
 def _or(given: T | None, default: T) -> T:

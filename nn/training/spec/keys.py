@@ -68,6 +68,8 @@ TRAINING_KEYS = (
     Key("nn.rate.warmup", integer(0), 0, "Steps over which the rate first rises from 0."),
     Key("nn.batch.size", integer(0), None,
         "Rows in a step, over all workers. 0 is the full batch. If unset, it grows with the rows."),
+    Key("nn.passes", POSITIVE, None,
+        "The most passes over the training rows, unless `iteration.count` is set."),
     Key("nn.momentum", FRACTION, 0.9, "For momentum, nesterov, adam and adamw."),
     Key("nn.weight.decay", number(), 0.2,
         "For adamw: each step shrinks weights by this times the rate."),
@@ -88,10 +90,16 @@ TRAINING_KEYS = (
 )
 
 STRATEGY_KEYS = (
-    Key("nn.strategy", TEXT, "gradient_sum",
-        "`gradient_sum`, `parameter_averaging`, `async`, `gradient_sharing`, or a plug-in's name."),
+    Key("nn.strategy", TEXT, "lanes",
+        "`lanes`, `gradient_sum`, `parameter_averaging`, `async`, `gradient_sharing`, or a "
+        "plug-in's name. With full batches or `min.workers.ratio`, the default is `gradient_sum`.",
+        earlier_default="gradient_sum"),
+    Key("nn.lanes", integer(1, 1024), None,
+        "The lanes among which each bag's rows are divided. If unset, 1; it doubles from 200,000 "
+        "rows whenever they grow fourfold, up to 64."),
     Key("nn.strategy.options", TEXTS, [], "Free for a plug-in to read."),
-    Key("nn.averaging.steps", integer(1), 16, "A worker's own steps between two merges."),
+    Key("nn.averaging.steps", integer(1), 16,
+        "A worker's or a lane's own steps between two merges. If unset, a lane's rounds grow."),
     Key("nn.averaging.state", choice("averaged", "kept"), "averaged",
         "Whether the optimizer's state is averaged too, or each worker keeps its own."),
     Key("nn.averaging.outer.rate", POSITIVE, 1.0, "Scales the mean change of a round."),

@@ -9,14 +9,17 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.columns import listed
 from nn.data.encode.encoder import Encoder, Target
+from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Standard
 from nn.data.read.table import Table
 from nn.formats import encog
 from nn.model.compiler import MAX_WEIGHTS
 from nn.model.graph import Graph
 from nn.model.model import Model
-from nn.model.vertices import Dense
+from nn.model.vertices import Dense, Embedding, Input, Merge, Vertex
 from nn.training.spec.options import TrainingOptions
+
+EMBEDDING_SIZE = 8
 
 
 def plain_encoder(table: Table, targets: Sequence[Target]) -> Encoder:
@@ -48,7 +51,7 @@ def adopted_encoder(
 
 def choose_graph(
     options: TrainingOptions,
-    targets: Sequence[Target],
+    encoder: Encoder,
     dropout: float,
     start: Model | None,
     described: Json | None,
@@ -61,18 +64,39 @@ def choose_graph(
         )
     if described:
         return Graph.from_json(described)
-    network, tasks = options.network, {target.task for target in targets}
+    network, targets = options.network, encoder.targets
+    tasks = {target.task for target in targets}
     head = {"loss": network.loss, "activation": network.output_activation}
     if encog.has_suffix(options.output or "") and tasks == {"multiclass"}:
         head["loss"] = head["loss"] or "logistic"  # We write no softmax for Encog.
     is_one_head = len(targets) == 1 or tasks in ({"regression"}, {"binary"})
     heads = [head] if is_one_head else [head | {"labels": [t.column]} for t in targets]
-    return Graph.layered(network.layers, network.activation, dropout, heads)
+    graph = Graph.layered(network.layers, network.activation, dropout, heads)
+    return _with_embeddings(graph, encoder) if options.encoding.uses_embeddings else graph
+
+
+def _with_embeddings(graph: Graph, encoder: Encoder) -> Graph:
+    """Gives a layered network an input in which columns of many levels are vectors."""
+    columns = {step.column: step for step in encoder.steps}
+    embedded = [
+        name
+        for name, step in columns.items()
+        if isinstance(step, Levels) and len(step.levels) > EMBEDDING_SIZE
+    ]
+    if not embedded:
+        return graph
+    sources: list[Vertex] = [
+        Embedding(f"embedding{n}", name, EMBEDDING_SIZE) for n, name in enumerate(embedded, 1)
+    ]
+    if others := [name for name in columns if name not in embedded]:
+        sources.insert(0, Input("columns", others))
+    first, *layers = graph.given
+    return Graph([*sources, Merge(first.name, [source.name for source in sources]), *layers])
 
 
 def most_inputs(options: TrainingOptions, outputs: int) -> int:
     """Returns how many inputs the layers can take within the limit on weights."""
-    if options.network.graph or options.network.initial_model:
+    if options.network.graph or options.network.initial_model or options.encoding.uses_embeddings:
         return sys.maxsize
     sizes = [*options.network.layers, outputs]
     later_weights = sum((before + 1) * after for before, after in pairwise(sizes))

@@ -48,6 +48,10 @@ class GivenHyperparameters:
     """The data decides each of these that is None."""
 
     iterations: Annotated[int | None, "iteration.count"]
+    passes: Annotated[float | None, "nn.passes"]
+    shards: Annotated[int | None, "nn.lanes"]
+    round_steps: Annotated[int, "nn.averaging.steps"]
+    has_round_steps: Annotated[bool, Given("nn.averaging.steps")]
     batch_size: Annotated[int | None, "nn.batch.size"]
     learning_rate: Annotated[float | None, "nn.learning.rate"]
     dropout: Annotated[float | None, "nn.dropout"]

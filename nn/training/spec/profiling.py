@@ -1,7 +1,9 @@
 """Profiles the data in iteration 1. Each worker reads its splits, and the master merges."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 
 import numpy as np
 
@@ -14,6 +16,7 @@ from nn.data.profile.numbers import NumberSummary
 from nn.data.read.bad_rows import BadRows, no_good_rows
 from nn.params import NNParams
 from nn.training.spec.inputs import Inputs
+from nn.training.spec.lanes import LabelSums
 from nn.training.spec.options import TrainingOptions
 
 log = logging.getLogger("guagua")
@@ -30,6 +33,7 @@ class DataProfile:
         self._options, self._inputs = options, inputs
         self.rows: dict[str, dict[int, int]] = {part: {} for part in inputs.tables}
         self.bad_rows = 0
+        self._labels: dict[int, LabelSums] = defaultdict(LabelSums)
         # Nothing is fitted to the features of validation rows.
         self.statistics = {
             part: empty_statistics(
@@ -52,6 +56,8 @@ class DataProfile:
         for split, batch in source.read(storage, table, bad_rows, splits):
             rows[split] += batch.rows
             self.statistics[part].add(batch, strides, by_class)
+            if part == "train":
+                self._labels[split].add(batch, table.having("label")[0].name)
             keep(split, batch)
         self.bad_rows += bad_rows.count
 
@@ -59,7 +65,9 @@ class DataProfile:
         arrays: Arrays = {}
         statistics = {part: one.to_bundle(arrays) for part, one in self.statistics.items()}
         rows = {part: list(counts.items()) for part, counts in self.rows.items()}
-        return {"rows": rows, "bad_rows": self.bad_rows, "statistics": statistics}, arrays
+        labels = [(split, astuple(sums)) for split, sums in self._labels.items()]
+        notes = {"rows": rows, "bad_rows": self.bad_rows, "statistics": statistics}
+        return notes | {"labels": labels}, arrays
 
     def merge(self, result: NNParams) -> None:
         """Adds the bundle that a worker sent in iteration 1."""
@@ -68,9 +76,13 @@ class DataProfile:
                 "A worker sent no statistics. Java workers need guagua.nn.preset=guagua."
             )
         self.bad_rows += result.notes["bad_rows"]
+        self._labels |= {split: LabelSums(*sums) for split, sums in result.notes.get("labels", ())}
         for part, counts in result.notes["rows"].items():
             self.rows[part].update(counts)
             self.statistics[part].merge_bundle(result.notes["statistics"][part], result.arrays)
+
+    def label_sums(self) -> list[LabelSums]:
+        return [self._labels[split] for split in sorted(self.rows["train"])]
 
     def require_good_rows(self) -> None:
         paths, allowance = self._options.rows.paths, self._options.input.bad_rows

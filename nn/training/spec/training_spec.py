@@ -23,8 +23,9 @@ from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.training.optim.descent import Descent
-from nn.training.spec.hyperparameters import Hyperparameters, choose_hyperparameters
+from nn.training.spec.hyperparameters import Hyperparameters, Pace, choose_hyperparameters
 from nn.training.spec.inputs import Inputs
+from nn.training.spec.lanes import Sharding, shard_evenly
 from nn.training.spec.network import adopted_encoder, choose_graph, most_inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.profiling import DataProfile
@@ -46,14 +47,29 @@ class TrainingSpec:
     """This share of the rows of `train` is neither held out nor sampled away."""
     class_weights: list[float]
     distributions: Json
+    sharding: Sharding | None = None
+    """Only a job with lanes has this."""
+
+    @property
+    def lanes(self) -> int:
+        return self.bags * self.hyper.shards
+
+    def bag_and_shard(self, lane: int) -> tuple[int, int]:
+        """Lanes count from 1, as workers do."""
+        return divmod(lane - 1, self.hyper.shards)
 
     @cached_property
     def program(self) -> Program:
         return compile_graph(self.graph, self.encoder, self.flat_spot)
 
     def descent(self, options: TrainingOptions, precision: str) -> Descent:
-        rate, l1, iterations = self.hyper.learning_rate, self.hyper.l1, self.hyper.iterations
-        return Descent(options.descent, self.program, precision, rate, l1, iterations)
+        """A lane's descent counts steps as iterations, and leaves the embeddings out."""
+        hyper, program = self.hyper, self.program
+        size = program.dense_count if self.sharding else program.weight_count
+        iterations = hyper.steps_after(hyper.iterations) + 1
+        return Descent(
+            options.descent, program, precision, hyper.learning_rate, hyper.l1, iterations, size
+        )
 
     def draw_weights(self, draw: Callable[[Program, int], Array], seed: int) -> Array:
         seeds = [seed_of(seed, "weights", bag) for bag in range(self.bags)]
@@ -77,7 +93,11 @@ class TrainingSpec:
         )
         bags = f" in each of {self.bags} bags" if self.bags > 1 else ""
         batches = f"batches of {self.hyper.batch_size}" if self.hyper.batch_size else "full batches"
-        return [*lines, f"Network: {shape}, {self.program.weight_count:,} weights{bags}, {batches}"]
+        lines.append(f"Network: {shape}, {self.program.weight_count:,} weights{bags}, {batches}")
+        if self.sharding:
+            steps = self.hyper.steps_after(self.hyper.iterations)
+            lines.append(f"Lanes: {self.lanes}, one worker at most for each; up to {steps:,} steps")
+        return lines
 
     def to_json(self) -> Json:
         return {
@@ -90,13 +110,15 @@ class TrainingSpec:
             "training_share": self.training_share,
             "class_weights": self.class_weights,
             "distributions": self.distributions,
-        }
+        } | ({"sharding": asdict(self.sharding)} if self.sharding else {})
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
         values = dict(content)
         encoder = Encoder.from_json(values.pop("encoder"))
         graph = Graph.from_json(values.pop("graph"))
+        if "sharding" in values:
+            values["sharding"] = Sharding(**values["sharding"])
         return cls(encoder, graph, hyper=Hyperparameters(**values.pop("recipe")), **values)
 
 
@@ -105,7 +127,7 @@ def make_spec(
     inputs: Inputs,
     profile: DataProfile,
     start: Model | None,
-    steps_per_round: float,
+    pace: Pace,
 ) -> TrainingSpec:
     profile.require_good_rows()
     _require_weight(inputs, profile)
@@ -126,10 +148,10 @@ def make_spec(
     share = 1 - options.rows.held_out_rate
     if options.rows.negative_rate < 1 and counts:
         share *= 1 - (1 - options.rows.negative_rate) * counts[0] / total
-    hyper = choose_hyperparameters(options, round(total * share), steps_per_round)
+    hyper = choose_hyperparameters(options, round(total * share), pace)
     spec = TrainingSpec(
         encoder=encoder,
-        graph=choose_graph(options, encoder.targets, hyper.dropout, start, inputs.graph),
+        graph=choose_graph(options, encoder, hyper.dropout, start, inputs.graph),
         flat_spot=0.0,
         bags=len(start.bags) if start else hyper.bags,
         hyper=hyper,
@@ -137,6 +159,9 @@ def make_spec(
         training_share=share,
         class_weights=_class_weights(options.rows.class_weights, encoder.targets[0], counts),
         distributions=fit_distributions(table.fields, statistics, encoder),
+        sharding=shard_evenly(hyper.shards, rows["train"], profile.label_sums())
+        if pace.has_lanes
+        else None,
     )
     require_consistent(options, spec)
     return spec

@@ -5,6 +5,7 @@ from nn.training.strategies.asynchronous import Asynchronous
 from nn.training.strategies.base import TrainingMaster
 from nn.training.strategies.gradient_sharing import GradientSharing
 from nn.training.strategies.gradient_sum import GradientSum
+from nn.training.strategies.lanes import Lanes
 from nn.training.strategies.parameter_averaging import ParameterAveraging
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "Contribution",
     "GradientSharing",
     "GradientSum",
+    "Lanes",
     "Merged",
     "ParameterAveraging",
     "TrainingMaster",

@@ -76,7 +76,7 @@ class CategoryKind(ColumnKind):
             levels = levels[: fitting.most_bins]
         # Without a level of its own, a rare `7` would be taken for a common `007`.
         levels = sorted({*levels, *respellings(levels, list(summary))})
-        if options.categories == "onehot":
+        if options.categories != "woe":
             return [Levels(column, levels)]
         counts = [np.array(_level_counts(one.levels(column), levels)) for one in fitting.classes]
         return [LevelValues(column, levels, weights_of_evidence(*counts))]

@@ -25,6 +25,10 @@ class EncodingOptions:
     def uses_woe(self) -> bool:
         return "woe" in (self.numbers, self.categories)
 
+    @property
+    def uses_embeddings(self) -> bool:
+        return self.categories == "embedding"
+
     def task(self, label: int) -> str | None:
         """Returns the task declared for the label at this place, if any."""
         count = len(self.labels) if self.labels else 1

@@ -1,0 +1,106 @@
+"""Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.wire import Array
+from nn.data.store.sampling import seed_of, shuffled
+from nn.kernels import Kernel, Rows
+from nn.kernels.fused import FusedKernel
+from nn.kernels.interface import Step, Trainee
+from nn.training.job.learner import Learner
+from nn.training.job.shard import TRAIN, Shard
+from nn.training.optim import adagrad
+from nn.training.spec.options import TrainingOptions
+from nn.training.spec.training_spec import TrainingSpec
+
+_ROWS_AT_ONCE = 1 << 18
+
+
+class Lane(Learner):
+    def __init__(
+        self,
+        settings: Settings,
+        options: TrainingOptions,
+        spec: TrainingSpec,
+        shards: Sequence[Shard],
+        number: int,
+        kernel: Kernel,
+    ) -> None:
+        """A worker spends its threads on several lanes at once, and they share its kernel."""
+        super().__init__(settings, replace(options, threads=1), spec, shards, number, kernel)
+        self.program, self.bag = spec.program, spec.bag_and_shard(number)[0]
+        self._index = shards[0].indexes[TRAIN]
+        self._levels: tuple[int, dict[int, Array]] = 0, {}
+        self._batch_size = len(self._index)
+        if spec.hyper.batch_size and self._batch_size:
+            share = len(shards[0].table) / sum(spec.rows["train"])
+            self._batch_size = max(1, round(spec.hyper.batch_size * share))
+
+    def train(self, trainee: Trainee) -> None:
+        """Takes this round's steps, and leaves the average of their weights if one is wanted."""
+        hyper = self._spec.hyper
+        numbers, kept = hyper.steps_of(self.iteration), 1.0
+        if hyper.average and len(numbers) > 1:
+            trainee.average = trainee.weights[: self.program.dense_count].copy()
+        for some, batches in self._batches(numbers):
+            steps = []
+            for number, batch in zip(some, batches, strict=True):
+                decay = hyper.decay_at(number)
+                kept *= decay
+                steps.append(self._step(number, batch, share=(1 - decay) / (1 - kept)))
+            self._take(trainee, steps, some)
+            self.rows += batches.size
+
+    def levels_of(self, iteration: int) -> dict[int, Array]:
+        """Returns, by each embedding's place, the levels that an iteration's steps touch."""
+        tables = self.program.embeddings
+        if tables and self._levels[0] != iteration:
+            seen = {place: np.zeros(table.levels, bool) for place, table in tables.items()}
+            for _, batches in self._batches(self._spec.hyper.steps_of(iteration)):
+                for place, table in tables.items():
+                    seen[place][self._shards[0].table[batches, table.column].astype(int)] = True
+            levels = {place: np.flatnonzero(seen[place]).astype(np.int32) for place in seen}
+            self._levels = iteration, levels
+        return self._levels[1]
+
+    def _batches(self, numbers: range) -> Iterator[tuple[range, Array]]:
+        """Yields some steps' numbers at a time, with a line of the shard's rows for each."""
+        size, seed = self._batch_size, seed_of(self._options.seed, "batches", self.number)
+        count = max(1, _ROWS_AT_ONCE // max(size, 1))
+        for start in range(0, len(numbers) * bool(size), count):
+            some = numbers[start : start + count]
+            drawn = shuffled(seed, len(self._index), some[0] * size, len(some) * size)
+            yield some, self._index[drawn].reshape(len(some), size)
+
+    def _step(self, number: int, batch: Array, share: float) -> Step:
+        rate, seed = self.descent.rate(number + 2), self._seed(self.number, number)
+        vector_rate = adagrad.RATE * rate / self.descent.learning_rate
+        return Step(Rows(self._shards[0].table, batch), seed, rate, vector_rate, share)
+
+    def _take(self, trainee: Trainee, steps: Sequence[Step], numbers: range) -> None:
+        if (rule := self.descent.fused_rule(2)) and isinstance(self._kernel, FusedKernel):
+            loss, weight = self._kernel.train(trainee, rule, steps)
+        else:
+            with np.errstate(all="ignore"):  # The master checks what comes out.
+                pairs = zip(steps, numbers, strict=True)
+                loss, weight = np.sum([self._take_one(trainee, *pair) for pair in pairs], axis=0)
+        self.loss, self.weight = self.loss + float(loss), self.weight + float(weight)
+
+    def _take_one(self, trainee: Trainee, step: Step, number: int) -> Array:
+        """Serves every graph and update rule, and is the reference for the loop in C."""
+        kernel, dense = self._kernel, trainee.weights[: self.program.dense_count]
+        (sums,) = kernel.gradients(kernel.prepare(trainee.weights), [step.rows], step.seed)
+        if weight := float(sums[-1]):
+            gradient = sums[: dense.size]
+            dense[:], trainee.state = self.descent.step(
+                dense, gradient, weight, trainee.state, number + 2
+            )
+            scaled = sums[:-2] * (len(step.rows.index) / weight)
+            adagrad.step_vectors(self.program, trainee, scaled, step.vector_rate)
+        if trainee.average is not None:
+            trainee.average += np.float32(step.share) * (dense - trainee.average)
+        return sums[-2:].copy()

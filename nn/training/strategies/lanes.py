@@ -1,0 +1,141 @@
+"""Each lane takes a round of steps on its shard, and the master averages the lanes of each bag.
+
+The layers and their optimizer's state travel whole, in float32. Of an embedding, only the levels
+that a round touches do: each lane says beforehand which those will be.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from guagua_py.wire import Array, Arrays
+from nn.kernels.interface import Trainee
+from nn.kernels.operations import Program
+from nn.training.job.lane import Lane
+from nn.training.job.learner import Learner
+from nn.training.job.messages import group_of, in_group
+from nn.training.job.strategy import Contribution, Merged, TrainingWorker
+from nn.training.optim.adagrad import PRIOR_SQUARES
+from nn.training.optim.descent import Descent
+from nn.training.strategies.base import TrainingMaster
+
+
+class _Worker(TrainingWorker):
+    learner: Lane
+
+    def work(self, weights: Array, shared: Arrays) -> Contribution:
+        lane, program = self.learner, self.learner.program
+        given = group_of(str(lane.bag), shared)
+        trainee = Trainee(
+            np.zeros(program.weight_count, np.float32),
+            group_of("state", given),
+            level_squares=np.full(program.level_count, PRIOR_SQUARES, np.float32),
+        )
+        if weights.size:  # The first round brings them all.
+            trainee.weights[:] = weights.reshape(-1, program.weight_count)[lane.bag]
+        else:
+            trainee.weights[: program.dense_count] = given["weights"]
+            _put_levels(program, trainee, given)
+        lane.train(trainee)
+        sent = {"weights": trainee.weights[: program.dense_count]} | in_group(
+            "state", trainee.state
+        )
+        if trainee.average is not None:
+            sent["average"] = trainee.average
+        sent |= _take_levels(program, trainee, lane.levels_of(lane.iteration))
+        sent |= {f"next/{place}": a for place, a in lane.levels_of(lane.iteration + 1).items()}
+        return Contribution(arrays=sent)
+
+
+class Lanes(TrainingMaster):
+    has_lanes = True
+
+    def make_worker(self, learner: Learner) -> TrainingWorker:
+        return _Worker(learner)
+
+    def merge(
+        self, descent: Descent, iteration: int, last: Merged, contributions: Sequence[Contribution]
+    ) -> Merged:
+        """Takes a contribution for each lane, bag after bag."""
+        program, dense = descent.program, descent.program.dense_count
+        weights = last.weights.astype(np.float32).reshape(-1, program.weight_count)
+        squares = np.empty((len(weights), program.level_count), np.float32)
+        squares[:] = last.state.get("level_squares", PRIOR_SQUARES)
+        shards, shared, averages = len(contributions) // len(weights), Arrays(), []
+        for bag, own in enumerate(weights):
+            lanes = contributions[bag * shards :][:shards]
+            busy = [lane for lane in lanes if lane.weight] or lanes[:1]
+            mean = {name: _mean(busy, name) for name in busy[0].arrays if _is_dense(name)}
+            own[:dense] = mean["weights"]
+            trainee = Trainee(own, {}, level_squares=squares[bag])
+            _put_levels(program, trainee, _mean_levels(program, busy))
+            averages += [mean.pop("average", own[:dense]), own[dense:]]
+            wanted = {
+                place: _union(table.levels, [lane.arrays[f"next/{place}"] for lane in lanes])
+                for place, table in program.embeddings.items()
+            }
+            shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
+        return Merged(
+            weights.ravel(),
+            {"level_squares": squares},
+            shared,
+            sends_weights=False,
+            status={"workers": len(contributions), "accumulatedUpdates": len(contributions)},
+            average=np.concatenate(averages),
+        )
+
+
+def _is_dense(name: str) -> bool:
+    return not name.startswith(("levels/", "vectors/", "next/"))
+
+
+def _mean(lanes: Sequence[Contribution], name: str) -> Array:
+    """Weighs the lanes by their rows, and adds them in their own order."""
+    if len(lanes) == 1:
+        return lanes[0].arrays[name]
+    total, mean = sum(lane.weight for lane in lanes), np.zeros_like(lanes[0].arrays[name])
+    with np.errstate(all="ignore"):  # The master checks what comes out.
+        for lane in lanes:
+            mean += lane.arrays[name] * (lane.weight / total)
+    return mean
+
+
+def _mean_levels(program: Program, lanes: Sequence[Contribution]) -> Arrays:
+    """Averages each level over the lanes that touched it, or a rare one would hardly move."""
+    means: Arrays = {}
+    for place, table in program.embeddings.items():
+        touched = [lane.arrays[f"levels/{place}"] for lane in lanes]
+        levels, positions = _union(table.levels, touched), np.empty(table.levels, np.int32)
+        positions[levels] = np.arange(len(levels))
+        sums = np.zeros((len(levels), table.width + 1), np.float32)
+        counts = np.zeros(len(levels), np.float32)
+        for lane, own in zip(lanes, map(positions.take, touched), strict=True):
+            sums[own] += lane.arrays[f"vectors/{place}"]
+            counts[own] += 1
+        means |= {f"levels/{place}": levels, f"vectors/{place}": sums / counts[:, None]}
+    return means
+
+
+def _union(count: int, lists: Sequence[Array]) -> Array:
+    marks = np.zeros(count, bool)
+    for levels in lists:
+        marks[levels] = True
+    return np.flatnonzero(marks).astype(np.int32)
+
+
+def _take_levels(program: Program, trainee: Trainee, wanted: dict[int, Array]) -> Arrays:
+    """Returns these levels of each embedding, with a row for each: its vector, then its squares."""
+    arrays = {}
+    for place, table in program.embeddings.items():
+        levels = arrays[f"levels/{place}"] = wanted[place]
+        vectors = table.vectors(trainee.weights[program.dense_count :]).take(levels, axis=0)
+        squares = table.squares(trainee.level_squares)[levels]
+        arrays[f"vectors/{place}"] = np.column_stack([vectors, squares])
+    return arrays
+
+
+def _put_levels(program: Program, trainee: Trainee, arrays: Arrays) -> None:
+    for place, table in program.embeddings.items():
+        levels, rows = arrays[f"levels/{place}"], arrays[f"vectors/{place}"]
+        table.vectors(trainee.weights[program.dense_count :])[levels] = rows[:, :-1]
+        table.squares(trainee.level_squares)[levels] = rows[:, -1]
