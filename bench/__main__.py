@@ -11,7 +11,7 @@ from bench import machine
 from bench.common import ROOT, row
 from bench.race import HEADINGS, require
 
-RACES = ("kernel", "rounds", "million", "letter", "scoring")
+RACES = ("default", "identifiers", "kernel", "rounds", "million", "letter", "scoring")
 
 
 def positive(text: str) -> int:
@@ -26,7 +26,7 @@ def parse() -> argparse.Namespace:
     add("races", nargs="*", metavar="RACE", help=f"{', '.join(RACES)}; all by default")
     add("--repeats", type=positive, default=5, metavar="N", help="each side's turns (5)")
     add("--torch", metavar="PYTHON", help="the Python of an environment with PyTorch and polars")
-    add("--rows", type=positive, default=10**6, metavar="N", help="for million and scoring")
+    add("--rows", type=positive, default=10**6, metavar="N", help="scales the made-up tables")
     add("--kernel", choices=("auto", "avx2"), default="auto", help="ours, in the race `kernel`")
     options = parser.parse_args()
     if unknown := set(options.races) - set(RACES):

@@ -51,8 +51,8 @@ class DataInput:
             raise FormatError(f"the count of {what} is negative ({count})")
         return np.frombuffer(self._take(8 * count, f"{count} {what}"), ">f8").astype(np.float64)
 
-    def rest(self) -> bytes:
-        return bytes(self._rest)
+    def rest(self) -> memoryview:
+        return self._rest
 
     def _take(self, size: int, what: str) -> memoryview:
         if size > len(self._rest):

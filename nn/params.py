@@ -66,9 +66,9 @@ class NNParams:
             params.weights = source.doubles("weights")
             params.gradients = source.doubles("gradients")
             trailer = source.rest()
-            if trailer.startswith(TRAILER_MAGIC):
+            if trailer[:4] == TRAILER_MAGIC:
                 require_version(trailer[4], TRAILER_VERSION)
-                params.notes, params.arrays = unpack(trailer[5:])
+                params.notes, params.arrays = unpack(bytes(trailer[5:]))
             return params
 
     def accumulate_gradients(self, gradients: Any) -> None:

@@ -1,5 +1,7 @@
 """Runs the `guagua-nn` command. This package only parses arguments and prints."""
 
+import atexit
+import gc
 import sys
 import traceback
 from argparse import Namespace
@@ -12,11 +14,19 @@ from nn.cli.console import require_printed, show_log, tolerant_streams
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:
+        _collect_less()
     arguments = parser().parse_args(argv)
     if arguments.command == "train":
         stay_forkable()
     with tolerant_streams(), show_log():
         return _run(arguments)
+
+
+def _collect_less() -> None:
+    """Spares a short command a tenth of its time, which goes on searching modules for garbage."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _run(arguments: Namespace) -> int:

@@ -26,6 +26,8 @@ _FLOAT32_DIGITS = 9
 def plain_spelling(text: str) -> str:
     """Returns the one spelling that all those of a Boolean, a number or a time have in common."""
     lower = text.lower()
+    if lower[:1].isalpha() and lower[0] not in "fit":  # Most identifiers end here.
+        return text
     if lower in BOOLEANS:
         return str(BOOLEANS[lower])
     if _NUMBER.fullmatch(lower) and not _COMMA_OR_THOUSANDS.fullmatch(lower):

@@ -1,7 +1,7 @@
 """The fitted preprocessing, which turns raw columns into the rows that a kernel reads."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from typing import Any, Self
 
@@ -81,17 +81,20 @@ class Encoder:
         return np.array([row + [0] * len(self.targets) + [1]], precision)
 
     def to_json(self) -> Json:
-        steps = [{"kind": step.name, **asdict(step)} for step in self.steps]
+        steps = [  # `asdict` would copy each of a million levels.
+            {"kind": step.name} | {one.name: getattr(step, one.name) for one in fields(step)}
+            for step in self.steps
+        ]
         return {"steps": steps, "targets": [asdict(target) for target in self.targets]}
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
         types = {one.name: one for kind in KINDS.values() for one in kind.step_types}
 
-        def build(kind: str, **fields: Any) -> Step:
+        def build(kind: str, **values: Any) -> Step:
             if kind not in types:
                 raise FormatError(f"this release knows no encoding {kind!r}. Upgrade guagua-py.")
-            return types[kind](**fields)
+            return types[kind](**values)
 
         steps = [build(**step) for step in content["steps"]]
         return cls(steps, [Target(**target) for target in content["targets"]])

@@ -160,9 +160,10 @@ def _batches(
                 yield first, batch.select(list(names)).rename_columns(list(names.values()))
             first += len(batch)
             if wanted.stop <= first < end:
-                return
-        if first < end:
-            raise OSError("it holds fewer rows than its footer says")
+                break
+        else:
+            if first < end:
+                raise OSError("it holds fewer rows than its footer says")
 
 
 def _group_batches(file: ColumnarFile, group: int, columns: list[str], size: int) -> Iterator[Any]:

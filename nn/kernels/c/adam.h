@@ -27,15 +27,11 @@ INLINE float change_of(Pace p, float weight, float gradient, float is_penalised,
     return p.rate * first / (sqrtf(second * p.unbias) + 1e-8f) - p.decay * weight;
 }
 
-/* Steps `size` weights from `first` in place. `gradient` is their sum over rows that weigh `rows`. */
-static TARGET void take_step(const Adam *rule, long first, long size, const float *restrict gradient, double rows,
-                             float *restrict weights) {
-    const Pace pace = pace_of(rule);
-    const float share = 1 / rows;
-    const float *restrict is_penalised = rule->is_penalised + first;
-    float *restrict mean = rule->mean + first, *restrict squares = rule->squares + first;
-    _Pragma("GCC ivdep") for (long i = 0; i < size; i++)
-        weights[i] += change_of(pace, weights[i], gradient[i] * share, is_penalised[i], mean + i, squares + i);
+/* Steps `size` weights in place. `gradient` times `share` is the mean. Without a mask, all are penalised. */
+static TARGET void take_step(Pace pace, long size, const float *restrict gradient, float share, const float *restrict is_penalised,
+                             float *restrict weights, float *restrict mean, float *restrict squares) {
+    for (long i = 0; i < size; i++)
+        weights[i] += change_of(pace, weights[i], gradient[i] * share, is_penalised ? is_penalised[i] : 1, mean + i, squares + i);
 }
 
 static TARGET void add_to_average(long size, const float *restrict weights, float share, float *restrict average) {

@@ -9,8 +9,10 @@
 #include "functions.h"
 #include "block.h"
 #include "embeddings.h"
+#include "lookups.h"
 #include "passes.h"
 #include "adam.h"
+#include "descent.h"
 
 /* Tiny values, which saturated units make in plenty, are many times slower unless flushed. */
 #if defined(__x86_64__)
@@ -48,10 +50,7 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
         memset(scratch, 0, layout.gradient * sizeof(float)); /* No earlier NaN may linger. */
         sum_gradient(&block, unit, seed, sums + size);
         for (long i = 0; i < layout.vectors_size; i++) sums[layout.flat_size + i] = errors[i], errors[i] = 0;
-        for (Band band = {0}; next_band(net, &layout, &band);) {
-            unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
-            for (long i = 0; i < band.size; i++) sums[band.flat + i] = scratch[layout.band + i];
-        }
+        unpack_all(net, &layout, scratch + layout.gradient, scratch + layout.band, sums);
     }
     RESTORE_TINY_VALUES;
 }
@@ -67,22 +66,21 @@ TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *bat
     memset(scratch, 0, layout.gradient * sizeof(float));
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
+    Learned flat = {{weights, rule->mean, rule->squares, average}, rule->is_penalised}, turned = {{0}};
+    for (int v = 0; v < VECTORS && flat.of[v]; v++) turned.of[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
+    turn_lookups(&block, flat, turned, 0);
     for (const Step *step = steps; step < steps + count; step++, batches++) {
         double sums[2];
         sum_gradient(&block, batches, step->seed, sums);
         totals[0] += sums[0], totals[1] += sums[1];
         rule->count += sums[1] != 0, rule->rate = step->rate;
-        for (Band band = {0}; next_band(net, &layout, &band);) {
-            if (sums[1]) {
-                unpack(net, &layout, &band, scratch + layout.gradient, scratch + layout.band);
-                take_step(rule, band.flat, band.size, scratch + layout.band, sums[1], weights + band.flat);
-                pack(net, &layout, &band, weights + band.flat, packed);
-            }
-            if (average && step->share) add_to_average(band.size, weights + band.flat, step->share, average + band.flat);
-        }
+        const float rows_share = sums[1] ? 1 / sums[1] : 0; /* Rows of no weight make no step. */
+        step_layers(&block, pace_of(rule), flat, packed, rows_share, step->share);
+        step_lookups(&block, pace_of(rule), turned, packed + layout.table, rows_share, step->share);
         if (sums[1])
             step_vectors(&block, batches, step->vector_rate, batches->count / sums[1], weights + layout.flat_size, level_squares);
     }
+    turn_lookups(&block, flat, turned, 1);
     RESTORE_TINY_VALUES;
 }
 

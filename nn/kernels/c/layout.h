@@ -38,7 +38,7 @@ typedef struct {
     long table;            /* It holds [size + 1][out_span] for each lookup: what a position adds. */
     long vectors, vectors_size; /* These are the embeddings, as they are in the flat weights. */
     long gradient_size, packed_size, flat_size;
-    long last_rows, targets, row_weights, gradient, band, room, vector_errors, scratch_size; /* In the scratch space. */
+    long last_rows, targets, row_weights, gradient, band, room, turned, vector_errors, scratch_size; /* In the scratch space. */
 } Layout;
 
 /* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
@@ -85,7 +85,7 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
         flat += s->outputs * s->flat_row;
         longest = s->flat_row > longest ? s->flat_row : longest;
     }
-    layout->table = claim(&packed, (expanded + net->lookup_count) * layout->shapes[0].out_span);
+    layout->table = claim(&packed, (expanded + net->lookup_count + 1) * layout->shapes[0].out_span);
     layout->gradient_size = packed;
     for (Shape *s = layout->shapes; s < layout->shapes + net->depth; s++)
         s->by_input = claim(&packed, s->inputs * (s->out_span + BAND));
@@ -108,6 +108,7 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->gradient = claim(&scratch, layout->gradient_size);
     layout->band = claim(&scratch, BAND * longest);
     layout->room = claim(&scratch, ROOM * LANES);
+    layout->turned = claim(&scratch, 4 * (layout->gradient_size - layout->table));
     layout->vector_errors = claim(&scratch, layout->vectors_size);
     layout->scratch_size = scratch;
 }

@@ -15,48 +15,60 @@ INLINE int next_band(const Network *net, const Layout *layout, Band *band) {
     return 1;
 }
 
+#define SWEPT 16 /* A sweep takes so many vectors of an entry at once. */
+
 /* A lookup has one entry that is zero: a ramp's middle, or else the last. A ramp's other entries are
  * sums of the weights between them and that one. */
 INLINE long zero_entry(const Lookup *lookup) { return lookup->is_ramp ? lookup->size / 2 : lookup->size; }
 
 /* Scales `count` entries, and with `is_running` adds each to the next. */
-INLINE void sweep(float *entry, long step, long count, long outputs, float gain, int is_running) {
-    for (long o = 0; o < outputs; o += LANES) {
-        vec sum = splat(0);
-        for (long k = 0; k < count; k++) {
-            sum = (is_running ? sum : splat(0)) + AT(entry + k * step + o);
-            AT(entry + k * step + o) = gain * sum;
-        }
+INLINE void sweep(const float *from, float *to, long step, long count, long outputs, float gain, int is_running) {
+    vec sums[SWEPT];
+    for (long first = 0; first < outputs; first += SWEPT * LANES) {
+        const long vectors = vectors_in(outputs - first) < SWEPT ? vectors_in(outputs - first) : SWEPT;
+        for (long k = 0; k < count; k++)
+            for (long j = 0, at = k * step + first; j < vectors; j++, at += LANES) {
+                sums[j] = (is_running && k ? sums[j] : splat(0)) + AT(from + at);
+                AT(to + at) = gain * sums[j];
+            }
     }
 }
 
-static TARGET void pack_lookups(const Network *net, const Band *band, const float *weights, float *table) {
-    const long span = band->s->out_span, flat_row = band->s->flat_row;
+/* Turns a lookup's weights, an entry for each, into what its entries add. It may work in place. */
+static TARGET void sum_weights(const Lookup *at, long span, long outputs, const float *weights, float *table) {
+    const long below = zero_entry(at), before = (below - 1) * span, after = (below + 1) * span;
+    sweep(weights + before, table + before, -span, below, outputs, at->is_ramp ? -at->gain : at->gain, at->is_ramp);
+    sweep(weights + after, table + after, span, at->size - below, outputs, at->gain, 1);
+}
+
+/* Turns the gradient of a lookup's entries into that of its weights, in place. */
+static TARGET void sum_gradients(const Lookup *at, long span, long outputs, float *table) {
+    float *last = table + at->size * span;
+    sweep(table, table, span, zero_entry(at), outputs, at->is_ramp ? -at->gain : at->gain, at->is_ramp);
+    sweep(last, last, -span, at->size - zero_entry(at), outputs, at->gain, 1);
+}
+
+/* Gives each weight of the lookups, for `count` outputs, its entry in the tables. */
+static TARGET void spread_lookups(const Network *net, const Shape *s, long count, const float *weights, float *table) {
     for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
-        const long below = zero_entry(at), above = at->size - below;
-        float *zero = table + below * span;
-        transpose(weights, flat_row, table, span, band->count, below);
-        transpose(weights + below, flat_row, zero + span, span, band->count, above);
-        sweep(zero - span, -span, below, band->count, at->is_ramp ? -at->gain : at->gain, at->is_ramp);
-        sweep(zero + span, span, above, band->count, at->gain, 1);
+        const long below = zero_entry(at), span = s->out_span;
+        transpose(weights, s->flat_row, table, span, count, below);
+        transpose(weights + below, s->flat_row, table + (below + 1) * span, span, count, at->size - below);
         table += (at->size + 1) * span, weights += at->size;
     }
 }
 
-static TARGET void unpack_lookups(const Network *net, const Band *band, float *table, float *weights) {
-    const long span = band->s->out_span, flat_row = band->s->flat_row;
+static TARGET void gather_lookups(const Network *net, const Shape *s, long count, const float *table, float *weights) {
     for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; at++) {
-        const long below = zero_entry(at), above = at->size - below;
-        sweep(table, span, below, band->count, at->is_ramp ? -at->gain : at->gain, at->is_ramp);
-        sweep(table + at->size * span, -span, above, band->count, at->gain, 1);
-        transpose(table, span, weights, flat_row, below, band->count);
-        transpose(table + (below + 1) * span, span, weights + below, flat_row, above, band->count);
+        const long below = zero_entry(at), span = s->out_span;
+        transpose(table, span, weights, s->flat_row, below, count);
+        transpose(table + (below + 1) * span, span, weights + below, s->flat_row, at->size - below, count);
         table += (at->size + 1) * span, weights += at->size;
     }
 }
 
-/* `packed` starts as zeros, and its padding stays so. */
-static TARGET void pack(const Network *net, const Layout *layout, const Band *band, const float *lines, float *packed) {
+/* `packed` starts as zeros, and its padding stays so. The lookups are left out. */
+static TARGET void pack(const Layout *layout, const Band *band, const float *lines, float *packed) {
     const Shape *s = band->s;
     const long first = band->first, is_bottom = s == layout->shapes;
     for (long o = first; o < first + band->count; o++) {
@@ -66,11 +78,10 @@ static TARGET void pack(const Network *net, const Layout *layout, const Band *ba
     }
     transpose(lines, s->flat_row, packed + s->by_input + first * (s->skips_zeros ? 1 : s->inputs),
               s->skips_zeros ? s->out_span : BAND, s->wide - first < BAND ? s->wide - first : BAND, s->inputs);
-    if (is_bottom) pack_lookups(net, band, lines + s->inputs, packed + layout->table + first);
 }
 
-/* It overwrites the band's part of `gradient`. */
-static TARGET void unpack(const Network *net, const Layout *layout, const Band *band, float *gradient, float *lines) {
+/* It leaves the lookups out too. */
+static TARGET void unpack(const Band *band, const float *gradient, float *lines) {
     const Shape *s = band->s;
     const long first = band->first;
     for (long o = first; o < first + band->count; o++) {
@@ -80,9 +91,26 @@ static TARGET void unpack(const Network *net, const Layout *layout, const Band *
     }
     transpose(gradient + s->spare + first, s->out_span, lines + s->whole, s->flat_row,
               s->inputs - s->whole, band->count);
-    if (s == layout->shapes) unpack_lookups(net, band, gradient + layout->table + first, lines + s->inputs);
 }
 
 static TARGET void pack_all(const Network *net, const Layout *layout, const float *flat, float *packed) {
-    for (Band band = {0}; next_band(net, layout, &band);) pack(net, layout, &band, flat + band.flat, packed);
+    const Shape *s = layout->shapes;
+    float *table = packed + layout->table;
+    for (Band band = {0}; next_band(net, layout, &band);) pack(layout, &band, flat + band.flat, packed);
+    spread_lookups(net, s, s->outputs, flat + s->flat + s->inputs, table);
+    for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; table += (at++->size + 1) * s->out_span)
+        sum_weights(at, s->out_span, s->outputs, table, table);
+}
+
+/* Writes the gradient as doubles in Encog's order, by way of `lines`. It overwrites `gradient`. */
+static TARGET void unpack_all(const Network *net, const Layout *layout, float *gradient, float *lines, double *flat) {
+    const Shape *s = layout->shapes;
+    float *table = gradient + layout->table;
+    for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; table += (at++->size + 1) * s->out_span)
+        sum_gradients(at, s->out_span, s->outputs, table);
+    for (Band band = {0}; next_band(net, layout, &band);) {
+        unpack(&band, gradient, lines);
+        if (band.s == s) gather_lookups(net, s, band.count, gradient + layout->table + band.first, lines + s->inputs);
+        for (long i = 0; i < band.size; i++) flat[band.flat + i] = lines[i];
+    }
 }

@@ -1,37 +1,5 @@
 /* Runs the forward pass, the loss and the backward pass on a block of rows that stays in the cache. */
 
-/* One-hot and binned inputs never become columns: each picks two neighbouring table entries.
- * So a column costs two vector additions, however many levels or bins it has. */
-INLINE void visit_lookups(const Block *b, float *table, float *sums, const int is_backward) {
-    const Shape *s = &b->layout->shapes[0];
-    const long outputs = s->outputs;
-    for (int i = 0; i < b->net->lookup_count; i++) {
-        const Lookup *lookup = b->net->lookups + i;
-        const int size = lookup->size;
-        if (lookup->levels && !is_backward) embed(b, lookup, table, sums);
-        if (lookup->levels && is_backward)
-            embed_backward(b, lookup, b->packed + (table - b->scratch - b->layout->gradient), sums, table);
-        for (long row = 0; row < b->count && !lookup->levels; row++) {
-            float position = b->rows[row][lookup->column];
-            position = position > 0 ? position < size ? position : size : 0;
-            long entry = (long)position;
-            float share = position - entry, *low = table + entry * s->out_span;
-            float *high = low + s->out_span, *line = sums + row * s->row_step;
-            if (share > 0)
-                for (long o = 0; o < outputs; o += LANES) {
-                    const vec part = AT(line + o);
-                    if (is_backward) AT(low + o) += (1 - share) * part, AT(high + o) += share * part;
-                    else AT(line + o) = part + (1 - share) * AT(low + o) + share * AT(high + o);
-                }
-            else
-                for (long o = 0; o < outputs; o += LANES)
-                    if (is_backward) AT(low + o) += AT(line + o);
-                    else AT(line + o) += AT(low + o);
-        }
-        table += (size + 1) * s->out_span;
-    }
-}
-
 INLINE Lines inputs_of(const Block *b, int l) {
     const Shape *s = &b->layout->shapes[l];
     return l ? (Lines){b->scratch + s[-1].activations, s->in_span, NULL} : (Lines){.list = b->rows};

@@ -1,6 +1,6 @@
 """Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -18,6 +18,20 @@ from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
 
 _ROWS_AT_ONCE = 1 << 18
+_STEPS_BETWEEN_SAMPLES = 4  # Neighbouring steps are so alike that the average can skip them.
+
+
+def _shares(numbers: range, decay_at: Callable[[int], float]) -> Iterator[float]:
+    """Yields each step's share of a running average that covers these steps alone."""
+    since_start = since_sample = 1.0
+    for number in numbers:
+        since_sample *= decay_at(number)
+        if (numbers[-1] - number) % _STEPS_BETWEEN_SAMPLES:
+            yield 0
+            continue
+        since_start *= since_sample
+        yield (1 - since_sample) / (1 - since_start)
+        since_sample = 1.0
 
 
 class Lane(Learner):
@@ -43,15 +57,12 @@ class Lane(Learner):
     def train(self, trainee: Trainee) -> None:
         """Takes this round's steps, and leaves the average of their weights if one is wanted."""
         hyper = self._spec.hyper
-        numbers, kept = hyper.steps_of(self.iteration), 1.0
+        numbers = hyper.steps_of(self.iteration)
         if hyper.average and len(numbers) > 1:
             trainee.average = trainee.weights[: self.program.dense_count].copy()
+        shares = _shares(numbers, hyper.decay_at)
         for some, batches in self._batches(numbers):
-            steps = []
-            for number, batch in zip(some, batches, strict=True):
-                decay = hyper.decay_at(number)
-                kept *= decay
-                steps.append(self._step(number, batch, share=(1 - decay) / (1 - kept)))
+            steps = list(map(self._step, some, batches, shares))
             self._take(trainee, steps, some)
             self.rows += batches.size
 
@@ -101,6 +112,6 @@ class Lane(Learner):
             )
             scaled = sums[:-2] * (len(step.rows.index) / weight)
             adagrad.step_vectors(self.program, trainee, scaled, step.vector_rate)
-        if trainee.average is not None:
+        if trainee.average is not None and step.share:
             trainee.average += np.float32(step.share) * (dense - trainee.average)
         return sums[-2:].copy()

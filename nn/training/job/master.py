@@ -197,7 +197,9 @@ class NNMaster(Master[NNParams]):
             if state.seconds >= options.time_limit:
                 return "the time limit was reached"
         waited = hyper.steps_between(state.best.iteration, iteration) if state.best else 0
-        if validated and 0 < hyper.patience < waited:
+        # Long rounds validate seldom, and a single worse validation may be chance.
+        is_sure = hyper.longest_round == 1 or (state.best and iteration > state.best.iteration + 3)
+        if validated and is_sure and 0 < hyper.patience < waited:
             unit = "steps" if hyper.longest_round > 1 else "iterations"
             return f"{hyper.patience} {unit} brought no better model"
         return None

@@ -76,6 +76,7 @@ def choose_hyperparameters(
     steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), 200)
     interval = _or(given.validation_interval, rounds(steps_between_validations))
     is_shaped = options.network.has_hidden or options.network.graph or given.batch_size is not None
+    decay = 0.99 if pace.has_lanes else 0.98  # Lanes validate less often, so they need less noise.
     # B takes sums, so a rate that suits it shrinks with the rows.
     scale = max(batch_size or rows, 1) if algorithm == "B" else 1
     hyper = Hyperparameters(
@@ -85,7 +86,7 @@ def choose_hyperparameters(
         dropout=_or(given.dropout, 0.0 if is_full else 0.05),
         l1=_or(given.l1, 1e-5 if not is_full and algorithm == "adamw" else 0.0),
         bags=_or(given.bags, 3 if rows < _FEW_ROWS and not is_shaped else 1),
-        average=_or(given.average, 0.0 if is_full else 0.98**pace.steps_per_round),
+        average=_or(given.average, 0.0 if is_full else decay**pace.steps_per_round),
         validation_interval=interval,
         patience=_or(given.patience, max(rounds(200), 12 * interval)),
         shards=shards,

@@ -82,7 +82,7 @@ TRAINING_KEYS = (
     Key("nn.gradient.clip", number(), 0.0, "The largest norm of the mean gradient. 0 is no limit."),
     Key("nn.average", FRACTION, None,
         "The decay of a running average of the weights, which is what is validated and saved. "
-        "If unset, 0.98 with mini-batches and otherwise 0."),
+        "If unset, 0.99 for each step of a lane, 0.98 with other mini-batches, and otherwise 0."),
     Key("nn.class.weights", TEXTS, [],
         "`balanced`, or pairs such as `fraud:10`. Scores then no longer match the base rate."),
     Key("nn.negative.sample.rate", SHARE, 1.0,
