@@ -71,6 +71,11 @@ def assert_as_recorded(name, model):
     assert model.encoder.to_json() == recorded.encoder.to_json()
 
 
+def as_then(name):
+    """A new job must name the strategy that was the default. One that resumes need not."""
+    return {"zk.servers": "memory", "nn.strategy": JOBS[name].get("nn.strategy", "gradient_sum")}
+
+
 def restore_znodes(name, znodes):
     stored = json.loads(gzip.decompress((FOLDER / f"{name}.znodes.json.gz").read_bytes()))
     znodes.create("/_guagua")
@@ -89,12 +94,12 @@ def test_a_model_gives_its_recorded_scores(name):
 
 @pytest.mark.parametrize("name", JOBS)
 def test_a_job_reaches_its_recorded_weights(name):
-    assert_as_recorded(name, run(name, {"zk.servers": "memory"}))
+    assert_as_recorded(name, run(name, as_then(name)))
 
 
 @pytest.mark.parametrize("name", JOBS)
 def test_other_rounding_stays_within_the_tolerance(name):
-    assert_near_recorded(name, run(name, {"zk.servers": "memory", "nn.kernel": "portable"}))
+    assert_near_recorded(name, run(name, as_then(name) | {"nn.kernel": "portable"}))
 
 
 @pytest.mark.parametrize("change", [{"nn.l2": 0.00101}, {"nn.momentum": 0.899}])
@@ -127,3 +132,15 @@ def test_a_checkpoint_refuses_a_key_that_its_release_did_not_have():
     shutil.copy(FOLDER / "binary.checkpoint", f".model.{APP_ID}.checkpoint")
     with pytest.raises(InputError, match=r"guagua\.input\.where was unset"):
         run("binary", {"zk.servers": "memory", "input.where": "shop <> 's1'"})
+
+
+def test_a_checkpoint_resumes_in_processes_that_began_with_todays_defaults(zk):
+    shutil.copy(FOLDER / "binary.checkpoint", f".model.{APP_ID}.checkpoint")
+    assert_as_recorded("binary", run("binary", {"zk.servers": zk, "launcher": "local"}))
+
+
+@pytest.mark.parametrize("change", [{"nn.strategy": "lanes"}, {"worker.number": 3}])
+def test_a_checkpoint_keeps_its_strategy_and_so_its_workers(change):
+    shutil.copy(FOLDER / "binary.checkpoint", f".model.{APP_ID}.checkpoint")
+    with pytest.raises(InputError, match=f"guagua.{next(iter(change))} was"):
+        run("binary", {"zk.servers": "memory"} | change)

@@ -1,4 +1,4 @@
-"""PyTorch trains our default network on rows that are encoded already, and prints its rows a second.
+"""PyTorch trains our default network on encoded rows, and prints how many it takes a second.
 
 Bins are looked up in one embedding bag, as an expert would have it, and never become columns.
 """

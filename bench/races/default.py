@@ -46,7 +46,7 @@ class Case:
         return self.model.encoder.encode(Batch(len(first), columns), "float32", labelled=True)
 
     def bare_kernel(self, table: np.ndarray) -> float:
-        """The seconds for a row in C alone, with a lane's batch, on the cores that the job can use."""
+        """The seconds for a row in C alone, at a lane's batch, on as many cores as the job."""
         program, hyper = self.model.program, self.hyper
         kernel, cores = make_kernel(program, "float32"), min(CORES, hyper.shards * hyper.bags)
         shape = cores, KERNEL_STEPS, hyper.batch_size // hyper.shards

@@ -21,6 +21,7 @@ from guagua_py.coordination.protocol.lease import (
 )
 from guagua_py.coordination.protocol.lifecycle import join_job, open_job
 from guagua_py.coordination.protocol.role import Role
+from guagua_py.coordination.protocol.roster import read_roster
 from guagua_py.coordination.store import ConflictError, OutageError, Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import MAX_WORKERS
@@ -58,10 +59,9 @@ def run_role(
         try:
             drive(role.run(), store, job.outage_patience)
         except KeyboardInterrupt:
-            # The other workers of an elastic job take over from one that leaves.
-            if role.lease.was_taken and (worker is None or not job.application.is_elastic):
+            if role.lease.was_taken:
                 with suppress(ConflictError, OutageError, GuaguaError):
-                    drive(role.report(MachineError(f"{name} was interrupted.")), store, 1)
+                    drive(_interrupt(role), store, 1)
             raise
         finally:
             if role.lease.was_taken or worker is None:  # A duplicate shares the holder's folder.
@@ -86,6 +86,12 @@ def _enter(job: Job, is_master: bool) -> Procedure[Plan]:
     plan = yield from open_job(job, plan, lease)
     yield from retry(lease.leave)
     return plan
+
+
+def _interrupt(role: Role) -> Procedure[None]:
+    """Fails the job, unless it is under way and other workers can take this one's lanes."""
+    if role.lease.role.startswith("master") or not (yield from read_roster(role.job.znodes)):
+        yield from role.report(MachineError(f"{role.lease.role} was interrupted."))
 
 
 def _depart(role: Role, store: Store) -> None:

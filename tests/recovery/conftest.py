@@ -5,20 +5,26 @@ from tests.support.services import use_cache_in
 
 
 @pytest.fixture(scope="session")
-def job(tmp_path_factory):
-    """A job with all the state that a master can have, and its fault-free model file."""
+def job(request, tmp_path_factory):
+    """A job with all the state that a master can have, and its fault-free model file.
+
+    Both workers have work, under the default strategy or the one that a test names.
+    """
     folder = tmp_path_factory.mktemp("reference")
     write_table(folder / "table", rows=2000)
     settings = {
         "input.dir": folder / "table",
         "input.split.size": 9000,
         "worker.number": 2,
+        "nn.lanes": 2,
         "iteration.count": 700,
         "stop.patience": 0,
         "stop.convergence.interval": 10_000,
         "nn.hidden.nodes": 8,
         "encode.numbers": "zscore",
     }
+    if hasattr(request, "param"):
+        settings["nn.strategy"] = request.param
     train(folder / "model", settings)
     return settings, (folder / "model").read_bytes()
 

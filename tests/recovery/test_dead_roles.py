@@ -13,8 +13,11 @@ TRANSPORTS = pytest.mark.parametrize(
     [{"transport": "zookeeper"}, {"transport": "direct", "direct.commit.interval": 0}],
     ids=["znodes", "direct"],
 )
+STRATEGIES = pytest.mark.parametrize("job", ["lanes", "gradient_sum"], indirect=True)
+GRADIENT_SUM = pytest.mark.parametrize("job", ["gradient_sum"], indirect=True)
 
 
+@STRATEGIES
 @TRANSPORTS
 def test_killed_roles_are_restarted(settings, transport, tmp_path, znodes, assert_unharmed):
     with Running(tmp_path, "train", settings | transport) as run:
@@ -27,6 +30,7 @@ def test_killed_roles_are_restarted(settings, transport, tmp_path, znodes, asser
     assert znodes.get_children("/_guagua") == list((tmp_path / "tmp").iterdir()) == []
 
 
+@GRADIENT_SUM
 def test_a_new_master_replays_what_was_not_committed_through_a_tree(settings, job, tmp_path):
     settings |= {"worker.number": 4, "iteration.count": 1500}
     expected = train(tmp_path / "reference", job[0] | {"worker.number": 4, "iteration.count": 1500})
@@ -40,6 +44,7 @@ def test_a_new_master_replays_what_was_not_committed_through_a_tree(settings, jo
     assert nn.load_model(settings["nn.output"]).weights.tobytes() == expected.weights.tobytes()
 
 
+@STRATEGIES
 def test_a_restarted_worker_reuses_its_cache(settings, job, tmp_path):
     (table := tmp_path / "table").write_bytes(settings["input.dir"].read_bytes())
     with Running(tmp_path, "train", settings | {"input.dir": table}) as run:
@@ -75,6 +80,7 @@ def test_a_worker_killed_in_a_chunked_write_rejoins(settings, job, tmp_path, zno
     assert nn.load_model(settings["nn.output"]).weights.tobytes() == expected.weights.tobytes()
 
 
+@STRATEGIES
 @TRANSPORTS
 def test_frozen_roles_outlive_their_sessions(
     settings, transport, tmp_path, znodes, assert_unharmed
@@ -148,6 +154,7 @@ def test_a_worker_that_never_comes_is_named(settings, tmp_path, znodes):
     assert znodes.get_children("/_guagua") == []
 
 
+@GRADIENT_SUM
 def test_restarts_are_bounded(settings, tmp_path, znodes):
     with Running(tmp_path, "train", settings | {"restart.limit": 0}) as run:
         run.advance(5)

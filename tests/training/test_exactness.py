@@ -54,6 +54,7 @@ def test_a_job_learns_beside_a_huge_value_and_alike_on_any_workers(role, table, 
     huge = 1.7e12 + np.arange(1500) if role == "feature" else np.append(1e15, np.ones(1499))
     settings = write_columns(tmp_path / "rows", inputs[:, 0] > 0, inputs, huge)
     settings |= {"nn.hidden.nodes": 8, "nn.activation": "tanh", "nn.batch.size": 100}
+    settings |= {"nn.strategy": "gradient_sum"}
     settings |= {"input.weight": 6} if role == "weight" else {}
     train(tmp_path / "m", settings | {"iteration.count": 4}, [figures := Figures()])
     assert all(0.1 < figures.all[iteration]["train_error"] < 5 for iteration in (2, 3, 4))
@@ -120,6 +121,7 @@ def test_full_batches_give_the_same_file_at_any_worker_and_thread_count(table, k
 
 def test_mini_batches_are_the_same_rows_at_any_worker_count(table, tmp_path):
     settings = table[0] | {"iteration.count": 11, "nn.batch.size": 64, "nn.algorithm": "momentum"}
+    settings |= {"nn.strategy": "gradient_sum"}
     one, again, five, reseeded = (
         train(tmp_path / "m", settings | extra).weights
         for extra in (

@@ -24,7 +24,7 @@ def test_averaging_one_plain_step_is_summing_gradients(table, batch, tmp_path):
         "iteration.count": 20,
         "worker.number": 3,
     }
-    summed = train(tmp_path / "m", settings)
+    summed = train(tmp_path / "m", settings | {"nn.strategy": "gradient_sum"})
     averaged = train(
         tmp_path / "m", settings | {"nn.strategy": "parameter_averaging", "nn.averaging.steps": 1}
     )
@@ -52,7 +52,7 @@ def test_the_outer_step_is_nesterovs(table, tmp_path):
 
 def test_async_with_one_worker_is_summing_gradients(table, tmp_path):
     settings = table[0] | {"iteration.count": 20, "worker.number": 1, "validation.rate": 0}
-    summed = train(tmp_path / "m", settings)
+    summed = train(tmp_path / "m", settings | {"nn.strategy": "gradient_sum"})
     pushed = train(tmp_path / "m", settings | {"nn.strategy": "async"})
     assert pushed.weights == pytest.approx(summed.weights, abs=1e-5)
 
@@ -153,7 +153,7 @@ def test_a_third_party_adds_a_strategy_by_an_entry_point(table, tmp_path, monkey
     )
     assert ((model.predict(table[1])[:, 0] > 0.5) == table[2]).mean() > 0.85
     assert len((ROOT / "examples/median_strategy.py").read_text().splitlines()) < 40
-    with pytest.raises(InputError, match=r"must be one of gradient_sum, .*, median"):
+    with pytest.raises(InputError, match=r"must be one of lanes, gradient_sum, .*, median"):
         train(tmp_path / "m", table[0] | {"nn.strategy": "mean"})
 
 
@@ -229,6 +229,7 @@ def test_statistics_go_to_a_summary_a_log_and_a_trace(table, tmp_path):
         | logs
         | {
             "iteration.count": 4,
+            "nn.lanes": 2,
             "worker.number": 2,
             "zk.servers": "memory",
             "nn.output": tmp_path / "m",

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 from nn.training.optim.optimizers import OPTIMIZERS
-from nn.training.spec.options import GivenHyperparameters, TrainingOptions
+from nn.training.spec.options import TrainingOptions
 
 T = TypeVar("T")
 _STEPS, _FULL_BATCH_STEPS = 3000, 500
@@ -91,7 +91,7 @@ def choose_hyperparameters(
         patience=_or(given.patience, max(rounds(200), 12 * interval)),
         shards=shards,
     )
-    return _with_rounds(hyper, given, steps) if pace.has_lanes else hyper
+    return _with_rounds(hyper, options, steps) if pace.has_lanes else hyper
 
 
 def _usual_shards(rows: int) -> int:
@@ -100,13 +100,12 @@ def _usual_shards(rows: int) -> int:
     return min(1 << doublings, _MOST_SHARDS)
 
 
-def _with_rounds(
-    hyper: Hyperparameters, given: GivenHyperparameters, steps: int
-) -> Hyperparameters:
+def _with_rounds(hyper: Hyperparameters, options: TrainingOptions, steps: int) -> Hyperparameters:
     """Gives lanes their rounds. If the user counts iterations, each stays a single step."""
+    given = options.given
     if given.has_round_steps:
         hyper = replace(hyper, first_round=given.round_steps, longest_round=given.round_steps)
-    elif not given.iterations:
+    elif not (given.iterations or options.stop.convergence_interval):
         longest = _LONGEST_ROUND if hyper.shards == 1 else _LONGEST_AVERAGED_ROUND
         longest = min(longest, given.validation_interval or longest, max(1, steps // 8))
         hyper = replace(hyper, first_round=min(_FIRST_ROUND, longest), longest_round=longest)
