@@ -3,8 +3,8 @@
 python -m bench.suite TABLE...
 
 Each table is a folder with train.parquet and test.parquet, whose label is `y`: text for classes,
-and floats for amounts. Every side runs as whole commands on one thread. Ours are `init`, `train`
-and `predict`. A peer is left out of a table on which it takes over five minutes.
+and floats for amounts. Every side runs on one thread. We pay for the whole commands `init`, `train`
+and `predict`. A peer is left out of a table on which it takes over two minutes.
 """
 
 import math
@@ -23,38 +23,40 @@ from sklearn import metrics
 from bench.common import command, row, run, scratch
 from bench.race import peer, require, threads
 
-PEERS, PATIENCE = ("catboost", "lightgbm"), 300
+PEERS, PATIENCE = ("catboost", "lightgbm"), 120
+Outcome = tuple[np.ndarray, float]
+"""The outputs for the test rows, and the CPU seconds."""
 
 
-def ours(table: Path, labels: pd.Series, folder: Path) -> np.ndarray:
+def ours(table: Path, labels: pd.Series, folder: Path) -> Outcome:
     job, model, scores = folder / "job.properties", folder / "model", folder / "scores.parquet"
     settings = {"nn.output": model, "worker.number": 1, "nn.threads": 1, "zk.servers": "memory"}
     settings |= {"nn.task": "regression"} if labels.dtype.kind == "f" else {}
     settings |= {"input.positive": labels.max()} if labels.nunique() == 2 else {}
+    before = sum(os.times()[2:4])
     run(command("init", table / "train.parquet", "--label", "y", "-o", job, settings={}))
     run(command("train", job, settings=settings))
     run(command("predict", model, table / "test.parquet", "-o", scores, settings={}))
-    outputs = pd.read_parquet(scores)
+    spent, outputs = sum(os.times()[2:4]) - before, pd.read_parquet(scores)
     if labels.dtype.kind == "f":
-        return outputs["prediction"].to_numpy()
-    return outputs[sorted(name for name in outputs if name.startswith("score"))].to_numpy()
+        return outputs["prediction"].to_numpy(), spent
+    return outputs[sorted(name for name in outputs if name.startswith("score"))].to_numpy(), spent
 
 
-def theirs(name: str, table: Path, labels: pd.Series, folder: Path) -> np.ndarray:
-    run(peer("trees", name, table, folder / "outputs.npy"), env=threads(1), timeout=PATIENCE)
-    return np.load(folder / "outputs.npy")
+def theirs(name: str, table: Path, labels: pd.Series, folder: Path) -> Outcome:
+    arguments = peer("trees", name, table, folder / "outputs.npy")
+    spent = float(run(arguments, env=threads(1), timeout=PATIENCE).split()[-1])
+    return np.load(folder / "outputs.npy"), spent
 
 
-def measure(side: Callable[..., np.ndarray], table: Path) -> tuple[float, float] | None:
+def measure(side: Callable[..., Outcome], table: Path) -> tuple[float, float] | None:
     """The error, which is RMSE, 1 - AUC or log loss, and the CPU seconds."""
     known, labels = (pd.read_parquet(table / f"{part}.parquet")["y"] for part in ("train", "test"))
     with scratch() as folder:
-        before = sum(os.times()[2:4])
         try:
-            outputs = side(table, known, folder)
+            outputs, spent = side(table, known, folder)
         except subprocess.TimeoutExpired:
             return None
-        spent = sum(os.times()[2:4]) - before
     if labels.dtype.kind == "f":
         return metrics.root_mean_squared_error(labels, outputs), spent
     if known.nunique() == 2:

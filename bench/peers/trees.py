@@ -1,9 +1,11 @@
 """CatBoost or LightGBM at its defaults on one thread. It trains, and saves the test rows' outputs.
 
-As we do, it holds a tenth of the rows out and stops early on them.
+As we do, it holds a tenth of the rows out and stops early on them. It prints its CPU seconds,
+from the import of its library on, since a modeller has the rows in pandas already.
 """
 
 import sys
+import time
 from importlib import import_module
 from pathlib import Path
 
@@ -27,6 +29,7 @@ def prepared(rows: pd.DataFrame) -> pd.DataFrame:
 
 def main(name: str, folder: Path, output: str) -> None:
     train, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
+    start = time.process_time()
     inputs, labels = prepared(pd.concat([train, test]).drop(columns="y")), train["y"]
     known, is_held = inputs[: len(train)], np.arange(len(train)) % 10 == 9
     rows, held = (known[~is_held], labels[~is_held]), [(known[is_held], labels[is_held])]
@@ -41,6 +44,7 @@ def main(name: str, folder: Path, output: str) -> None:
         model = getattr(library, f"LGBM{kind}")(n_estimators=2000, n_jobs=1, verbose=-1)
         model.fit(*rows, eval_set=held, callbacks=[library.early_stopping(50, verbose=False)])
     np.save(output, (model.predict if is_amount else model.predict_proba)(inputs[len(train) :]))
+    print(time.process_time() - start)
 
 
 if __name__ == "__main__":

@@ -67,15 +67,14 @@ class Lane(Learner):
             self.rows += batches.size
 
     def levels_of(self, iteration: int) -> dict[int, Array]:
-        """Returns, by each embedding's place, the levels that an iteration's steps touch."""
+        """Returns, by each embedding's place, a bit for each level that an iteration touches."""
         tables = self.program.embeddings
         if tables and self._levels[0] != iteration:
             seen = {place: np.zeros(table.levels, bool) for place, table in tables.items()}
             for _, batches in self._batches(self._spec.hyper.steps_of(iteration)):
                 for place, table in tables.items():
                     seen[place][self._shards[0].table[batches, table.column].astype(int)] = True
-            levels = {place: np.flatnonzero(seen[place]).astype(np.int32) for place in seen}
-            self._levels = iteration, levels
+            self._levels = iteration, {place: np.packbits(seen[place]) for place in seen}
         return self._levels[1]
 
     def _batches(self, numbers: range) -> Iterator[tuple[range, Array]]:

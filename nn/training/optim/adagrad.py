@@ -9,8 +9,8 @@ from guagua_py.wire import Array
 from nn.kernels.interface import Trainee
 from nn.kernels.operations import Program
 
-RATE = 0.1
-PRIOR_SQUARES = 0.01
+RATE = 0.05
+PRIOR_SQUARES = 1.0
 """Each level's sum starts here, so that a level of few rows moves little."""
 
 

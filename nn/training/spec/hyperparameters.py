@@ -73,8 +73,12 @@ def choose_hyperparameters(
     steps = _FULL_BATCH_STEPS if is_full else _STEPS
     if given.passes:
         steps = math.ceil(given.passes * steps_in_a_pass)
-    steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), 200)
+    longest_interval = 512 if pace.has_lanes else 200
+    steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), longest_interval)
     interval = _or(given.validation_interval, rounds(steps_between_validations))
+    patience = max(rounds(200), 12 * interval)
+    if pace.has_lanes:  # Twelve validations of a large table would outlast its job.
+        patience = min(patience, max(400, 3 * interval))
     is_shaped = options.network.has_hidden or options.network.graph or given.batch_size is not None
     decay = 0.99 if pace.has_lanes else 0.98  # Lanes validate less often, so they need less noise.
     # B takes sums, so a rate that suits it shrinks with the rows.
@@ -88,7 +92,7 @@ def choose_hyperparameters(
         bags=_or(given.bags, 3 if rows < _FEW_ROWS and not is_shaped else 1),
         average=_or(given.average, 0.0 if is_full else decay**pace.steps_per_round),
         validation_interval=interval,
-        patience=_or(given.patience, max(rounds(200), 12 * interval)),
+        patience=_or(given.patience, patience),
         shards=shards,
     )
     return _with_rounds(hyper, options, steps) if pace.has_lanes else hyper

@@ -70,10 +70,7 @@ class Lanes(TrainingMaster):
             trainee = Trainee(own, {}, level_squares=squares[bag])
             _put_levels(program, trainee, _mean_levels(program, busy))
             averages += [mean.pop("average", own[:dense]), own[dense:]]
-            wanted = {
-                place: _union(table.levels, [lane.arrays[f"next/{place}"] for lane in lanes])
-                for place, table in program.embeddings.items()
-            }
+            wanted = {place: _union(lanes, f"next/{place}") for place in program.embeddings}
             shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
         return Merged(
             weights.ravel(),
@@ -104,30 +101,32 @@ def _mean_levels(program: Program, lanes: Sequence[Contribution]) -> Arrays:
     """Averages each level over the lanes that touched it, or a rare one would hardly move."""
     means: Arrays = {}
     for place, table in program.embeddings.items():
-        touched = [lane.arrays[f"levels/{place}"] for lane in lanes]
-        levels, positions = _union(table.levels, touched), np.empty(table.levels, np.int32)
+        marks = means[f"levels/{place}"] = _union(lanes, f"levels/{place}")
+        levels, positions = _marked(marks), np.empty(table.levels, np.int32)
         positions[levels] = np.arange(len(levels))
         sums = np.zeros((len(levels), table.width + 1), np.float32)
         counts = np.zeros(len(levels), np.float32)
-        for lane, own in zip(lanes, map(positions.take, touched), strict=True):
+        for lane in lanes:
+            own = positions[_marked(lane.arrays[f"levels/{place}"])]
             sums[own] += lane.arrays[f"vectors/{place}"]
             counts[own] += 1
-        means |= {f"levels/{place}": levels, f"vectors/{place}": sums / counts[:, None]}
+        means[f"vectors/{place}"] = sums / counts[:, None]
     return means
 
 
-def _union(count: int, lists: Sequence[Array]) -> Array:
-    marks = np.zeros(count, bool)
-    for levels in lists:
-        marks[levels] = True
-    return np.flatnonzero(marks).astype(np.int32)
+def _union(lanes: Sequence[Contribution], name: str) -> Array:
+    return np.bitwise_or.reduce([lane.arrays[name] for lane in lanes])
+
+
+def _marked(bits: Array) -> Array:
+    return np.flatnonzero(np.unpackbits(bits).view(bool))
 
 
 def _take_levels(program: Program, trainee: Trainee, wanted: dict[int, Array]) -> Arrays:
     """Returns these levels of each embedding, with a row for each: its vector, then its squares."""
     arrays = {}
     for place, table in program.embeddings.items():
-        levels = arrays[f"levels/{place}"] = wanted[place]
+        arrays[f"levels/{place}"], levels = wanted[place], _marked(wanted[place])
         vectors = table.vectors(trainee.weights[program.dense_count :]).take(levels, axis=0)
         squares = table.squares(trainee.level_squares)[levels]
         arrays[f"vectors/{place}"] = np.column_stack([vectors, squares])
@@ -136,6 +135,6 @@ def _take_levels(program: Program, trainee: Trainee, wanted: dict[int, Array]) -
 
 def _put_levels(program: Program, trainee: Trainee, arrays: Arrays) -> None:
     for place, table in program.embeddings.items():
-        levels, rows = arrays[f"levels/{place}"], arrays[f"vectors/{place}"]
+        levels, rows = _marked(arrays[f"levels/{place}"]), arrays[f"vectors/{place}"]
         table.vectors(trainee.weights[program.dense_count :])[levels] = rows[:, :-1]
         table.squares(trainee.level_squares)[levels] = rows[:, -1]
