@@ -97,9 +97,27 @@ SERIALIZERS = {
 
 def pack(description: Json, arrays: Arrays) -> bytes:
     """Returns safetensors bytes whose one metadata entry is JSON with a checksum of everything."""
+    return b"".join(packed_parts(description, arrays))
+
+
+def packed_parts(description: Json, arrays: Arrays) -> list[bytes | memoryview]:
+    """Returns `pack`'s bytes in parts that are not copies.
+
+    The library's writer copies every array twice, which cost a small job a tenth of its time.
+    """
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     content = {"content": description, "crc32": _checksum(description, arrays)}
-    return safetensors.numpy.save(arrays, {"guagua": json.dumps(content)})
+    header: Json = {"__metadata__": {"guagua": json.dumps(content)}}
+    parts, end = list[bytes | memoryview](), 0
+    # The widest types come first, so that every array is aligned.
+    for name, array in sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])):
+        kind = "BOOL" if array.dtype == bool else f"{array.dtype.kind.upper()}{8 * array.itemsize}"
+        start, end = end, end + array.nbytes
+        header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [start, end]}
+        parts.append(array.reshape(-1).view(np.uint8).data)
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-len(text) % 8)
+    return [struct.pack("<Q", len(text)), text, *parts]
 
 
 def unpack(data: bytes) -> tuple[Json, Arrays]:

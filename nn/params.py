@@ -12,7 +12,7 @@ from guagua_py.wire import (
     Arrays,
     DataInput,
     Json,
-    pack,
+    packed_parts,
     parsing,
     require_version,
     unpack,
@@ -53,7 +53,8 @@ class NNParams:
             *write_doubles(self.gradients),
         ]
         if self.notes or self.arrays:
-            parts += [TRAILER_MAGIC, bytes([TRAILER_VERSION]), pack(self.notes, self.arrays)]
+            parts += [TRAILER_MAGIC, bytes([TRAILER_VERSION])]
+            parts += packed_parts(self.notes, self.arrays)
         return b"".join(parts)
 
     @classmethod

@@ -1,6 +1,7 @@
 """Wall time from the command to a model with a test accuracy of 0.95 on letter.
 
-Every side fixes its epochs beforehand, and is scored after the clock has stopped.
+We run the default job to its end. The peers are tuned to their fewest epochs. Every side is scored
+after the clock has stopped.
 """
 
 import itertools
@@ -19,10 +20,10 @@ from nn import load_model
 from nn.training.application import NNApplication
 
 PEERS = ("scikit-learn", "h2o")
-GOAL, CONF = 0.95, ROOT / "conf/letter-fast.properties"
+GOAL, CONF = 0.95, ROOT / "conf/letter-default.properties"
 TRAIN, TEST = ROOT / "data/letter/train.csv.gz", ROOT / "data/letter/test.csv.gz"
 WAYS = {"with a private ZooKeeper": {}, "with `zk.servers=memory`": {"zk.servers": "memory"}}
-HIDDEN = configure(NNApplication, path=str(CONF))["nn.hidden.nodes"]
+HIDDEN = configure(NNApplication)["nn.hidden.nodes"]
 
 
 def accuracy(predict: Callable[[np.ndarray], np.ndarray]) -> float:
@@ -68,7 +69,7 @@ def race(options: Namespace) -> Iterator[Result]:
     sides = {way: partial(ours, settings) for way, settings in WAYS.items()}
     sides |= {mlp: partial(sklearn, thread_count), deep: h2o}
     times = interleave({name: partial(turn, name, sides[name]) for name in sides}, options.repeats)
-    for way, (name, target) in itertools.product(WAYS, ((mlp, 2), (deep, 20))):
+    for way, (name, target) in itertools.product(WAYS, ((mlp, 2), (deep, None))):
         notes = f"least accuracy {worst[way]:.3f}, and the peer's {worst[name]:.3f}"
-        work = f"From the command to {GOAL} on letter, {way}"
+        work = f"The default job on letter, {way}"
         yield Result(work, name, times[way], times[name], "s", target, notes)

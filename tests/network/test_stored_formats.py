@@ -1,11 +1,16 @@
 """What earlier releases stored must open whole. These fixtures are never made again."""
 
+import numpy as np
 import pytest
+import safetensors.numpy
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 import nn
 from guagua_py.api import Step
 from guagua_py.coordination.protocol.job import JobPlan, Snapshot, decode_json
-from guagua_py.wire import unpack
+from guagua_py.wire import pack, unpack
 from nn.training.job.outcome import model_so_far
 from nn.training.spec.inputs import Inputs
 from tests.support.jobs import FIXTURES
@@ -33,3 +38,20 @@ def test_checkpoint_1_with_the_znodes_and_the_trailer_in_it():
     assert model.predict([[2, "10"], [None, "x"]])[:, 0] == pytest.approx(
         [0.4222738, 0.4170321], abs=1e-6
     )
+
+
+@given(
+    st.dictionaries(
+        st.text("ab/é", max_size=3),
+        arrays.arrays(
+            st.sampled_from(["bool", "uint8", "int32", "uint64", "float32", "float64"]),
+            arrays.array_shapes(min_dims=0, max_dims=2, min_side=0),
+        ),
+    )
+)
+def test_the_library_reads_the_safetensors_that_we_write(given):
+    given = {name: array.T for name, array in given.items()}
+    loaded = safetensors.numpy.load(pack({"note": "é"}, given))
+    assert loaded.keys() == given.keys()
+    for name, array in given.items():
+        np.testing.assert_array_equal(loaded[name], array, strict=True)
