@@ -96,7 +96,8 @@ ENCODING_KEYS = (
     Key("encode.categories", choice("onehot", "embedding", "woe"), "onehot",
         "`embedding` gives each level of a column with over 8 levels a trained vector of 8."),
     Key("encode.bins", integer(2, 1024), None,
-        "The most bins for a column. If unset, it grows with the rows, up to 128."),
+        "The most bins for a column. If unset, it grows with the rows, up to 128; "
+        "but continuous columns share 2,048, and get at least 16 each."),
     Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
     Key("encode.max.levels", integer(1, MAX_CATEGORIES), 500,
         "The most levels for a category, and by default all for an embedding. "

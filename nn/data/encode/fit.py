@@ -42,8 +42,10 @@ def fit_encoder(
             raise InputError(WOE_NEEDS_TWO_CLASSES)
         classes = [statistics.by_class.get(name, statistics.empty()) for name in targets[0].classes]
 
+    numbers = sum(field.kind.is_numeric for field in _features(fields))
+
     def fit_steps(most_bins: int) -> list[Step]:
-        fitting = Fitting(options, rows, classes, most_bins)
+        fitting = Fitting(options, rows, classes, most_bins, max(numbers, 1))
         return [
             step
             for field in _features(fields)

@@ -58,6 +58,8 @@ class Fitting(NamedTuple):
     """For weight of evidence, these describe the negative rows and the positive rows."""
     most_bins: int
     """A column may give the network this many bins or levels, unless the user chose a number."""
+    numbers: int = 1
+    """The table has this many numeric features."""
 
 
 @dataclass(frozen=True)

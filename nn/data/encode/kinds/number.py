@@ -18,6 +18,8 @@ from nn.data.profile.numbers import NumberSummary
 from nn.kernels.operations import Feature
 
 _MOST_DEFAULT_BINS = 128
+# A wide table's columns share so many bins. With more, a lane's weights overflow the last cache.
+_SHARED_BINS, _FEWEST_SHARED_BINS = 2048, 16
 _MOST_DEFAULT_WOE_BINS = 20
 _DRIFT_BINS = 10
 _RECURRING_ROWS = 50
@@ -161,10 +163,12 @@ class NumberKind(ColumnKind):
         if summary.missing and summary.count:
             steps.append(Absent(column))
         bins = options.bins or min(default_bins, fitting.most_bins)
+        # Values that recur, such as round amounts, often have effects of their own.
+        distinct = len(summary.histogram.buckets()[0])
+        recurs = summary.histogram.is_exact and summary.count > _RECURRING_ROWS * distinct
+        if not (options.bins or recurs):
+            bins = min(bins, max(_FEWEST_SHARED_BINS, _SHARED_BINS // fitting.numbers))
         if options.numbers == "bins" and len(edges := quantile_edges(summary, bins)) > 2:
-            # Values that recur, such as round amounts, often have effects of their own.
-            distinct = len(summary.histogram.buckets()[0])
-            recurs = summary.histogram.is_exact and summary.count > _RECURRING_ROWS * distinct
             steps.append(Ramps(column, edges, _RECURRING_GAIN if recurs else _CONTINUOUS_GAIN))
         return steps
 
