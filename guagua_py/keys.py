@@ -90,7 +90,7 @@ TRANSPORT_KEYS = (
         "How results travel. `auto` leaves the znodes for a direct connection when one result is "
         "over `direct.threshold`, or when the job would write over 256 times that to ZooKeeper "
         "(32 times, with results of 192 KiB or more). Results of that size need a ZooKeeper heap "
-        "of 2 GB under `zookeeper`."),
+        "of 2 GB under `zookeeper`. Under `lanes`, the first result counts eightfold."),
     _operational("direct.threshold", integer(0, 2**60), 4 << 20, "In bytes. See `transport`."),
     _operational("direct.fanout", integer(2), 8,
         "The most workers that report to one role. Further ones add up their results in a tree."),

@@ -1,7 +1,7 @@
 """Wall time from the command to a model with a test accuracy of 0.95 on letter.
 
-We run the default job to its end. The peers are tuned to their fewest epochs. Every side is scored
-after the clock has stopped.
+We run the default job, to its end or cut short. The peers are tuned to their fewest epochs. Every
+side is scored after the clock has stopped.
 """
 
 import itertools
@@ -22,7 +22,11 @@ from nn.training.application import NNApplication
 PEERS = ("scikit-learn", "h2o")
 GOAL, CONF = 0.95, ROOT / "conf/letter-default.properties"
 TRAIN, TEST = ROOT / "data/letter/train.csv.gz", ROOT / "data/letter/test.csv.gz"
-WAYS = {"with a private ZooKeeper": {}, "with `zk.servers=memory`": {"zk.servers": "memory"}}
+WAYS = {
+    "to its end": {},
+    "cut to `nn.passes=18`": {"nn.passes": 18},
+    "cut so, with `zk.servers=memory`": {"nn.passes": 18, "zk.servers": "memory"},
+}
 HIDDEN = configure(NNApplication)["nn.hidden.nodes"]
 
 
@@ -31,7 +35,7 @@ def accuracy(predict: Callable[[np.ndarray], np.ndarray]) -> float:
     return float(np.mean(predict(table[:, 1:]).argmax(axis=1) + ord("A") == table[:, 0]))
 
 
-def ours(settings: dict[str, str], folder: Path) -> tuple[float, float]:
+def ours(settings: dict[str, object], folder: Path) -> tuple[float, float]:
     arguments = command("train", CONF, settings=settings | {"nn.output": folder / "model"})
     return seconds(lambda: run(arguments)), accuracy(load_model(str(folder / "model")).predict)
 

@@ -20,6 +20,8 @@ FORMAT_VERSION = 1
 MAX_CHECKPOINT_BYTES = 4 << 30
 # Results from this size may add up to so many thresholds: for ZooKeeper's log, then for its heap.
 _TRAFFIC_LIMITS = ((16 << 10, 256), (192 << 10, 32))
+# A lane's later rounds carry its optimizer's state too, both ways, and the master commits it.
+_LANE_GROWTH = 8
 
 
 class Job:
@@ -72,8 +74,11 @@ class Job:
         if self.options.transport.choice != "auto":
             return self.options.transport.choice == "direct"
         size = max(len(result), sum(array.nbytes for array in state.values()))
+        workers = self.worker_count
+        if self.application.is_elastic:
+            size, workers = size * _LANE_GROWTH, figures["lanes"]
         iterations = self.options.iteration_count or figures.get("iterations", 1)
-        traffic = size * (figures.get("lanes", self.worker_count) + 2) * iterations
+        traffic = size * (workers + 2) * iterations
         limit = self.options.transport.threshold
         return size > limit or any(
             size >= least and traffic > times * limit for least, times in _TRAFFIC_LIMITS
