@@ -35,7 +35,8 @@ JOB_KEYS = (
         "How many workers; by default the cores. Under `lanes`, a resumed job may change it."),
     _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
     Key("iteration.count", integer(1), None,
-        "N iterations make N - 1 updates. If unset, the application chooses from the data."),
+        "N iterations make N - 1 updates. If unset, the application chooses from the data; "
+        "`lanes` then takes many steps in each, which is much faster."),
     _operational("statistics.enable", FLAG, False, "Measure where each role's time goes."),
     Key("worker.halt.enable", FLAG, False, "Halt when every worker's result says so."),
     Key("master.io.serializer", _SERIALIZER, "plain",

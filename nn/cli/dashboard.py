@@ -16,7 +16,7 @@ from nn.cli.watch import errors_text, pace_text
 
 _CURVES = {"train": "cyan", "validation": "magenta"}
 _STATES = dict.fromkeys(["reported", "done", "ended"], "green")
-_STATES |= dict.fromkeys(["computing", "running"], "blue")
+_STATES |= dict.fromkeys(["computing", "running"], "blue") | {"standby": "dim"}
 _BRAILLE_DOTS = np.array([[1, 8], [2, 16], [4, 32], [64, 128]])
 _MARGIN = 10
 _MOST_POINTS = 1024
@@ -88,7 +88,7 @@ def _workers(states: Json, room: int) -> Columns:
     """Lists the workers' states. If not all fit, those that hold the job up come first."""
     workers = list(states.items())
     if len(workers) > room:
-        workers.sort(key=lambda worker: (worker[1] in _STATES, worker[1] == "reported"))
+        workers.sort(key=lambda worker: (worker[1] in _STATES, worker[1] != "computing"))
         workers = workers[: room - 1]
     cells = [
         Text.assemble(("● ", _STATES.get(state, "red")), f"worker {number} ", (state, "dim"))

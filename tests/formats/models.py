@@ -88,6 +88,11 @@ def chain(*activations):
     return Graph([*path, Output("output", path[-1].name)])
 
 
+def embedded(*others):
+    sources = [*others, Embedding("vector", TEXT, 8)]
+    return Graph([*sources, Merge("input", [one.name for one in sources]), *_LAYERED.given[1:]])
+
+
 def heads(*targets):
     return Graph.layered([6], outputs=[{"labels": [target.column]} for target in targets])
 
@@ -103,6 +108,8 @@ PORTABLE = {
     "regression_bags": make_model(_LAYERED, [REGRESSION], bags=2),
     "two_numbers": make_model(_LAYERED, [REGRESSION, _OTHER], "float64"),
     "two_heads": make_model(heads(MULTICLASS, BINARY), [MULTICLASS, BINARY], bags=2),
+    "embedded": make_model(embedded(Input("others", [*NUMBERS, "prediction", "rare"])), [BINARY]),
+    "only_embedded": make_model(embedded(), [BINARY]),
     "graph": make_model(branching(), [BINARY]),
     "graph_float64": make_model(branching(), [MULTICLASS], "float64", bags=2),
     "activations": make_model(chain(*_SEVERAL), [_OTHER]),

@@ -362,3 +362,24 @@ def test_c_never_gets_a_row_outside_the_table(make_fused, index):
             kernel.prepare(np.zeros(program.weight_count)),
             Rows(np.zeros((4, 5), np.float32), np.array(index)),
         )
+
+
+@pytest.mark.parametrize("others", [["x0", "x1", "r", "c"], ["c"], []])
+@pytest.mark.parametrize("hidden", [[], [2], [37, 9]])
+def test_embeddings_in_c_agree_with_the_reference(make_fused, others, hidden):
+    shops, towns = (Levels(name, list(map(str, range(n)))) for name, n in (("s", 300), ("t", 2)))
+    encoder = plain_encoder(2, 1, "binary", [LOOKUPS[0], shops, LOOKUPS[1], towns])
+    sources = [nn.Embedding("towns", "t", 3), nn.Embedding("shops", "s", 8)]
+    sources += [nn.Input("others", others)] * bool(others)
+    merge = nn.Merge("input", [source.name for source in reversed(sources)])
+    layers = nn.Graph.layered(hidden, "tanh", 0.2).given[1:]
+    program = compile_graph(nn.Graph([*sources, merge, *layers]), encoder)
+    random = np.random.default_rng(0)
+    weights = random.normal(0, 0.3, program.weight_count)
+    rows = Rows(random_rows(encoder, 700, random), random.permutation(700)[:601], 5)
+    fused, plain = make_fused(program), NumpyKernel(program)
+    outputs = (kernel.forward(kernel.prepare(weights), rows) for kernel in (fused, plain))
+    np.testing.assert_allclose(*outputs, atol=1e-5)
+    for _ in range(2):  # The first call must leave no gradient behind.
+        sums = (gradient(kernel, weights, rows, 3) for kernel in (fused, plain))
+        np.testing.assert_allclose(*sums, rtol=1e-4, atol=1e-4)

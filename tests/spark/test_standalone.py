@@ -63,6 +63,17 @@ def test_a_killed_executor_changes_no_byte_and_the_secret_shows_nowhere(
     assert not any(PASSWORD in command for command in commands)
 
 
+def test_the_default_job_gives_the_weights_of_one_local_worker(on_standalone, hdfs, zk, tmp_path):
+    write_table(tmp_path / "rows", rows=2000)
+    local = train(tmp_path / "local", {"input.dir": tmp_path / "rows", "worker.number": 1})
+    job = {"input.dir": hdfs.upload(tmp_path / "rows"), "nn.output": hdfs.url("model")}
+    job |= {"zk.servers": zk, "worker.number": 2}
+    with Submission(tmp_path, ["train", os.devnull], job, on_standalone) as submission:
+        status, _, err = submission.outcome()
+    assert status == 0, err
+    assert same_bytes(job["nn.output"], local.weights)
+
+
 def test_a_partitioned_table_on_hdfs_is_filtered_as_a_local_one(on_standalone, hdfs, zk, tmp_path):
     job = write_partitioned(tmp_path / "table", "orc")
     job |= {"input.where": "month <= 9 and n > 4", "validation.where": "month = 10"}

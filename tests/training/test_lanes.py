@@ -10,7 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from guagua_py import InputError
+from guagua_py import InputError, configure, run_job
+from nn.training.application import NNApplication
 from nn.training.spec import training_spec
 from nn.training.spec.hyperparameters import Hyperparameters
 from nn.training.spec.lanes import LabelSums, Sharding, dealt, shard_evenly
@@ -226,3 +227,31 @@ def test_the_lanes_follow_from_the_rows(rows, lanes, tmp_path):
 def test_lanes_refuse_to_leave_stragglers_out(table, tmp_path):
     with pytest.raises(InputError, match=r"min\.workers\.ratio needs another"):
         train(tmp_path / "m", table[0] | {"nn.strategy": "lanes", "min.workers.ratio": 0.5})
+
+
+def test_a_wide_tables_continuous_columns_share_their_bins(tmp_path):
+    write_table(tmp_path / "rows", rows=4000, features=64)
+    settings = {"input.dir": tmp_path / "rows", "iteration.count": 1}
+    for given, bins in (({}, 32), ({"encode.bins": 40}, 40)):
+        features = train(tmp_path / "m", settings | given).encoder.features
+        assert max(feature.size for feature in features) == bins
+
+
+def test_a_worker_that_finds_other_rows_than_were_counted_fails_the_job(tmp_path):
+    class Changing(NNApplication):
+        def master(self, plan):
+            master = super().master(plan)
+            compute = master.compute
+
+            def change_and_compute(*arguments):
+                write_table(tmp_path / "rows", rows=1400)
+                return compute(*arguments)
+
+            master.compute = change_and_compute
+            return master
+
+    write_table(tmp_path / "rows", rows=1500)
+    values = {"input.dir": tmp_path / "rows", "input.split.size": 4000, "worker.number": 2}
+    values |= {"nn.output": tmp_path / "m", "zk.servers": "memory"}
+    with pytest.raises(InputError, match="rows has changed since the job began"):
+        run_job(Changing, configure(Changing, values))

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
 from pathlib import Path
 
+from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.read.bad_rows import BadRows
 from nn.data.store.cache import Summary, cached, read_summary, scratch_errors, write_batch
@@ -84,21 +85,34 @@ class LaneWorker(NNWorker):
 
         It takes over what iteration 1 left, and parses the rest.
         """
-        context = self._context
         self._scratch.mkdir(exist_ok=True)
+        for abandoned in self._scratch.glob("encoding-*"):
+            shutil.rmtree(abandoned, ignore_errors=True)
         folder = Path(tempfile.mkdtemp(prefix="encoding-", dir=self._scratch))
         if left := next(filter(read_summary, self._scratch.glob(f"parsed-{self._key}-*")), None):
             left.replace(folder)
-        for part, source in context.inputs.sources.items():
+        for part in self._context.inputs.sources:
             wanted = sorted({split for shard in shards for split in self._splits_of(shard, part)})
-            files = {n: file for n in wanted if not (file := folder / f"{part}.{n}").exists()}
-            for file in files.values():
-                file.touch()
-            bad_rows = BadRows(context.options.input.bad_rows, is_quiet=True)
-            table = context.inputs.tables[part]
-            for split, batch in source.read(context.storage, table, bad_rows, list(files)):
-                write_batch(files[split], batch)
+            files = {split: folder / f"{part}.{split}" for split in wanted}
+            self._parse_again(part, {n: file for n, file in files.items() if not file.exists()})
         return folder
+
+    def _parse_again(self, part: str, files: dict[int, Path]) -> None:
+        """Parses splits that another worker has counted, and refuses them if the counts differ."""
+        context, rows = self._context, dict.fromkeys(files, 0)
+        source, table = context.inputs.sources[part], context.inputs.tables[part]
+        bad_rows = BadRows(context.options.input.bad_rows, is_quiet=True)
+        for file in files.values():
+            file.touch()
+        for split, batch in source.read(context.storage, table, bad_rows, list(files)):
+            write_batch(files[split], batch)
+            rows[split] += batch.rows
+        for split, count in rows.items():
+            if count != self._spec.rows[part][split]:
+                raise InputError(
+                    f"{source.files[source.splits[split].file].path} has changed since the job "
+                    "began. Leave the input alone while a job runs."
+                )
 
     def _encode_shard(self, shard: int, parsed: Path, folder: Path) -> Summary:
         context, parts = self._context, {}

@@ -108,7 +108,7 @@ STRATEGY_KEYS = (
         "A gradient that is more updates old is dropped. If unset, 16 for each worker."),
     Key("nn.sharing.fraction", SHARE, 0.03, "The share of weights that a worker aims to send."),
     Key("nn.wire.precision", choice("float64", "float32"), "float64",
-        "`float32` halves the traffic, but the result then depends on the worker count."),
+        "`float32` halves the traffic of `gradient_sum`, whose result then depends on the workers."),
     Key("statistics.log", TEXT, None,
         "A local file for each round's times as JSON Lines. It turns statistics on.",
         operational=True),
@@ -121,11 +121,12 @@ STOPPING_KEYS = (
         "What picks the best model, on the validation rows."),
     Key("stop.review.rate", SHARE, 0.05, "For `catch_rate`: the share of the row weight reviewed."),
     Key("stop.patience", integer(0), None,
-        "Iterations without a better model before the job stops. 0 never stops it. "
-        "If unset, 200 or twelve validations, whichever is more."),
+        "Iterations, or a lane's steps, without a better model before the job stops. 0 never stops "
+        "it. If unset, 200 or twelve validations, whichever is more; but for lanes at most 400 or "
+        "three validations."),
     Key("validation.interval", integer(1), None,
-        "Iterations between validations. If unset, about one pass over the rows, and at least 10 "
-        "with mini-batches."),
+        "Iterations, or a lane's steps, between validations. If unset, about one pass over the "
+        "rows, and with mini-batches from 10 to 200, or to 512 for lanes."),
     Key("stop.time.limit", DURATION, 0,
         "Stop after this much training. The result then depends on speed."),
     Key("stop.convergence.interval", integer(0), 0,
