@@ -221,8 +221,8 @@ def test_line_ends_and_split_sizes_leave_the_validation_rows_in_place(tmp_path):
 
 def test_one_big_compressed_file_is_shared_by_the_workers(tmp_path):
     write_table(table := tmp_path / "table.gz", rows=12_000)
+    settings = {"input.dir": table, "nn.strategy": "gradient_sum"}
     rows = [
-        check({"input.dir": table, "worker.number": n}, 0).json["memory_per_worker"]["rows"]
-        for n in (1, 2)
+        check(settings | {"worker.number": n}, 0).json["memory_per_worker"]["rows"] for n in (1, 2)
     ]
     assert rows[1] < 0.7 * rows[0]

@@ -119,6 +119,18 @@ def test_an_embedding_learns_identifiers_and_a_round_sends_only_its_own(shops, t
     assert len(sent) == 2 and 0 < max(sent) < 400 * 8 * 4 / 4
 
 
+def test_a_validation_is_sent_every_vector_that_it_reads(shops, tmp_path):
+    settings, frame = shops
+    (held := frame[:150]).write_parquet(tmp_path / "held.parquet")
+    settings = settings | {"validation.dir": tmp_path / "held.parquet", "nn.passes": 3}
+    model = train(tmp_path / "m", settings | {"nn.lanes": 2, "nn.bags": 2}, [figures := Figures()])
+    for rows in (held, frame):  # The model keeps the other vectors too.
+        scores = model.predict(rows)[:, 0]
+        loss = -np.log(np.where(rows["y"], scores, 1 - scores)).mean()
+        best = figures.all[max(figures.all)]["best"]
+        assert loss == pytest.approx(best, rel=1e-5 if rows is held else 0.1)
+
+
 def write_as(kind, frame, folder):
     path = folder / f"rows.{kind}"
     if kind == "parquet":
@@ -232,8 +244,8 @@ def test_lanes_refuse_to_leave_stragglers_out(table, tmp_path):
 def test_a_wide_tables_continuous_columns_share_their_bins(tmp_path):
     write_table(tmp_path / "rows", rows=4000, features=64)
     settings = {"input.dir": tmp_path / "rows", "iteration.count": 1}
-    for given, bins in (({}, 32), ({"encode.bins": 40}, 40)):
-        features = train(tmp_path / "m", settings | given).encoder.features
+    for extra, bins in (({}, 32), ({"encode.bins": 40}, 40)):
+        features = train(tmp_path / "m", settings | extra).encoder.features
         assert max(feature.size for feature in features) == bins
 
 

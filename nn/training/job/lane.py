@@ -1,6 +1,6 @@
 """Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +12,7 @@ from nn.kernels import Kernel, Rows
 from nn.kernels.fused import FusedKernel
 from nn.kernels.interface import Step, Trainee
 from nn.training.job.learner import Learner
-from nn.training.job.shard import TRAIN, Shard
+from nn.training.job.shard import TRAIN, VALIDATE, Shard
 from nn.training.optim import adagrad
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -68,14 +68,22 @@ class Lane(Learner):
 
     def levels_of(self, iteration: int) -> dict[int, Array]:
         """Returns, by each embedding's place, a bit for each level that an iteration touches."""
-        tables = self.program.embeddings
-        if tables and self._levels[0] != iteration:
-            seen = {place: np.zeros(table.levels, bool) for place, table in tables.items()}
-            for _, batches in self._batches(self._spec.hyper.steps_of(iteration)):
-                for place, table in tables.items():
-                    seen[place][self._shards[0].table[batches, table.column].astype(int)] = True
-            self._levels = iteration, {place: np.packbits(seen[place]) for place in seen}
+        if self.program.embeddings and self._levels[0] != iteration:
+            drawn = self._batches(self._spec.hyper.steps_of(iteration))
+            table = self._shards[0].table
+            self._levels = iteration, self._levels_in(Rows(table, index) for _, index in drawn)
         return self._levels[1]
+
+    def validated_levels(self) -> dict[int, Array]:
+        return self._levels_in(rows for shard in self._shards for rows in shard.units[VALIDATE])
+
+    def _levels_in(self, parts: Iterable[Rows]) -> dict[int, Array]:
+        tables = self.program.embeddings
+        seen = {place: np.zeros(table.levels, bool) for place, table in tables.items()}
+        for rows in parts:
+            for place, table in tables.items():
+                seen[place][rows.table[rows.index, table.column].astype(int)] = True
+        return {place: np.packbits(marks) for place, marks in seen.items()}
 
     def _batches(self, numbers: range) -> Iterator[tuple[range, Array]]:
         """Yields some steps' numbers at a time, with a line of the shard's rows for each."""

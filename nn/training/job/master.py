@@ -125,6 +125,8 @@ class NNMaster(Master[NNParams]):
         if (request := task.validation) and request.weights is None:
             # If the request has to be repeated, the next task will hold other weights.
             task = replace(task, validation=replace(request, weights=state.weights))
+        elif request and state.validation and state.validation.weights is not None:
+            task = replace(task, validation=replace(request, weights=state.validation.weights))
         validated = self._validate(iteration, task, reports, state, figures)
         _require_finite(iteration, figures["train_error"] + figures["test_error"], merged.weights)
         peak = max(state.scale.peak, *(report.peak for report in reports))
@@ -236,16 +238,19 @@ class NNMaster(Master[NNParams]):
             return None
         sharding = self._spec.sharding  # The first bag's lanes cover all shards.
         workers = np.arange(sharding.count if sharding else self._options.workers) + 1
-        state.validation = Validation(iteration, workers)
+        whole = None if merged.validated is None else weights
+        state.validation = Validation(iteration, workers, weights=whole)
         is_in_task = weights is merged.weights and merged.sends_weights
-        return ValidationRequest(iteration, workers.tolist(), None if is_in_task else weights)
+        sent = None if is_in_task else weights
+        return ValidationRequest(iteration, workers.tolist(), sent, merged.validated)
 
     def _publish(
         self, iteration: int, task: Task, state: MasterState, figures: Json
     ) -> Step[NNParams]:
         # With a given count the flag stays false at the end, as in Java: every role knows it.
         is_spent = iteration >= self._spec.hyper.iterations and not self._options.given.iterations
-        result = task.to_params(self._options.wire_precision)
+        has_lanes = self._strategy.has_lanes
+        result = task.to_params("float32" if has_lanes else self._options.wire_precision)
         result.halt = bool(figures["stop"]) or is_spent
         result.train_error, result.test_error = figures["train_error"], figures["test_error"]
         return Step(result, state.to_arrays(result), self._constants, figures)

@@ -22,6 +22,8 @@ class ValidationRequest:
     """These workers have yet to answer."""
     weights: Array | None = None
     """If this is None, the task's own weights are validated."""
+    needed: Array | None = None
+    """If this has a bit for each weight, only the marked ones are sent. The rest become 0."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Task:
         if request := self.validation:
             params.notes["judge"] = [request.iteration, request.workers]
             if request.weights is not None:
-                params.arrays["judged"] = request.weights
+                params.arrays |= _narrowed(request.weights, request.needed)
         return params
 
     @classmethod
@@ -53,7 +55,7 @@ class Task:
             _get_vector(params, "weights"),
             group_of("shared", params.arrays),
             Grid(*grid) if grid else None,
-            ValidationRequest(asked[0], asked[1], params.arrays.get("judged")) if asked else None,
+            ValidationRequest(asked[0], asked[1], _widened(params.arrays)) if asked else None,
         )
 
 
@@ -181,6 +183,22 @@ def in_group(group: str, arrays: Arrays) -> Arrays:
 def group_of(group: str, arrays: Arrays) -> Arrays:
     prefix = f"{group}/"
     return {name[len(prefix) :]: a for name, a in arrays.items() if name.startswith(prefix)}
+
+
+def _narrowed(weights: Array, needed: Array | None) -> Arrays:
+    if needed is None:
+        return {"judged": weights}
+    marks = np.unpackbits(needed, count=weights.size).view(bool)
+    return {"judged": weights[marks], "judged/needed": needed, "judged/size": np.array(marks.size)}
+
+
+def _widened(arrays: Arrays) -> Array | None:
+    if "judged/needed" not in arrays:
+        return arrays.get("judged")
+    marks = np.unpackbits(arrays["judged/needed"], count=int(arrays["judged/size"])).view(bool)
+    weights = np.zeros(marks.size, arrays["judged"].dtype)
+    weights[marks] = arrays["judged"]
+    return weights
 
 
 def _put_vector(params: NNParams, name: str, vector: Array, precision: str) -> None:

@@ -51,6 +51,8 @@ class Merged:
     """`inspect` shows this as the updater's status."""
     average: Array | None = None
     """If the round had several steps, this is the running average of their weights alone."""
+    validated: Array | None = None
+    """If validation rows read only some of the weights, this has a bit that marks each of those."""
 
 
 class TrainingWorker(ABC):

@@ -37,6 +37,8 @@ class Validation:
     iteration: int
     pending: Array | None = None
     sums: Array | None = None
+    weights: Array | None = None
+    """The weights in question are kept here if the workers are sent only some of them."""
 
     def with_answers(self, answers: Iterable[ValidationAnswer]) -> "Validation":
         assert self.pending is not None

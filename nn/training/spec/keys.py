@@ -108,7 +108,7 @@ STRATEGY_KEYS = (
         "A gradient that is more updates old is dropped. If unset, 16 for each worker."),
     Key("nn.sharing.fraction", SHARE, 0.03, "The share of weights that a worker aims to send."),
     Key("nn.wire.precision", choice("float64", "float32"), "float64",
-        "`float32` halves the traffic of `gradient_sum`, whose result then depends on the workers."),
+        "`float32` halves the traffic of `gradient_sum`, which then depends on the workers."),
     Key("statistics.log", TEXT, None,
         "A local file for each round's times as JSON Lines. It turns statistics on.",
         operational=True),

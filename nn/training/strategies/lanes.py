@@ -1,7 +1,7 @@
 """Each lane takes a round of steps on its shard, and the master averages the lanes of each bag.
 
 The layers and their optimizer's state travel whole, in float32. Of an embedding, only the levels
-that a round touches do: each lane says beforehand which those will be.
+that a round touches or validates do: each lane says beforehand which those are.
 """
 
 from collections.abc import Sequence
@@ -44,6 +44,8 @@ class _Worker(TrainingWorker):
             sent["average"] = trainee.average
         sent |= _take_levels(program, trainee, lane.levels_of(lane.iteration))
         sent |= {f"next/{place}": a for place, a in lane.levels_of(lane.iteration + 1).items()}
+        if weights.size:
+            sent |= {f"validated/{place}": a for place, a in lane.validated_levels().items()}
         return Contribution(arrays=sent)
 
 
@@ -72,18 +74,22 @@ class Lanes(TrainingMaster):
             averages += [mean.pop("average", own[:dense]), own[dense:]]
             wanted = {place: _union(lanes, f"next/{place}") for place in program.embeddings}
             shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
+        state = last.state | {"level_squares": squares}
+        if program.embeddings and "validated" not in state:
+            state["validated"] = _validated_weights(program, contributions, len(weights))
         return Merged(
             weights.ravel(),
-            {"level_squares": squares},
+            state,
             shared,
             sends_weights=False,
             status={"workers": len(contributions), "accumulatedUpdates": len(contributions)},
             average=np.concatenate(averages),
+            validated=state.get("validated"),
         )
 
 
 def _is_dense(name: str) -> bool:
-    return not name.startswith(("levels/", "vectors/", "next/"))
+    return not name.startswith(("levels/", "vectors/", "next/", "validated/"))
 
 
 def _mean(lanes: Sequence[Contribution], name: str) -> Array:
@@ -112,6 +118,14 @@ def _mean_levels(program: Program, lanes: Sequence[Contribution]) -> Arrays:
             counts[own] += 1
         means[f"vectors/{place}"] = sums / counts[:, None]
     return means
+
+
+def _validated_weights(program: Program, lanes: Sequence[Contribution], bags: int) -> Array:
+    marks = np.arange(program.weight_count) < program.dense_count
+    for place, table in program.embeddings.items():
+        levels = _marked(_union(lanes, f"validated/{place}"))
+        table.vectors(marks[program.dense_count :])[levels] = True
+    return np.packbits(np.tile(marks, bags))
 
 
 def _union(lanes: Sequence[Contribution], name: str) -> Array:
