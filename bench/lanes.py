@@ -15,7 +15,7 @@ from nn import load_model
 from nn.training.application import NNApplication
 from nn.training.spec.hyperparameters import Hyperparameters
 
-ROWS, COLUMNS, LANE_BATCH, GOALS, MOST_PASSES = 2_000_000, 20, 1024, (0.39, 0.375), 40
+ROWS, COLUMNS, LANE_BATCH, GOALS, MOST_PASSES = 2_000_000, 20, 1024, (0.36, 0.353), 40
 HEAP_BYTES = 10**9
 
 

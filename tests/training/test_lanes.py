@@ -99,6 +99,16 @@ def test_the_loop_in_c_agrees_with_numpy(shards, shops, tmp_path):
     np.testing.assert_allclose(fast.weights, plain.weights, atol=2e-4)
 
 
+def test_the_outer_step_is_nesterovs(table, tmp_path):
+    settings = table[0] | {"iteration.count": 10, "validation.rate": 0, "nn.learning.rate": 0.1}
+    settings |= {"nn.lanes": 2, "nn.bags": 2}
+    outer = train(
+        tmp_path / "m", settings | {"nn.algorithm": "sgd", "nn.averaging.outer.momentum": 0.9}
+    )
+    inner = train(tmp_path / "m", settings | {"nn.algorithm": "nesterov"})
+    assert outer.weights == pytest.approx(inner.weights, abs=1e-5)
+
+
 def test_the_running_average_spans_rounds(table, tmp_path):
     settings = table[0] | {"validation.rate": 0}
     single = train(tmp_path / "m", settings | {"iteration.count": 201})

@@ -18,6 +18,10 @@ from nn.training.job.strategy import Contribution, Merged, TrainingWorker
 from nn.training.optim.adagrad import PRIOR_SQUARES
 from nn.training.optim.descent import Descent
 from nn.training.strategies.base import TrainingMaster
+from nn.training.strategies.parameter_averaging import outer_step
+
+# The mean of several lanes has little noise, so momentum across rounds saves a third of the steps.
+_OUTER_MOMENTUM = 0.6
 
 
 class _Worker(TrainingWorker):
@@ -64,17 +68,23 @@ class Lanes(TrainingMaster):
         squares = np.empty((len(weights), program.level_count), np.float32)
         squares[:] = last.state.get("level_squares", PRIOR_SQUARES)
         shards, shared, averages = len(contributions) // len(weights), Arrays(), []
+        state = last.state | {"level_squares": squares}
+        rate, momentum = self._options.outer_rate, self._outer_momentum(shards)
         for bag, own in enumerate(weights):
             lanes = contributions[bag * shards :][:shards]
             busy = [lane for lane in lanes if lane.weight] or lanes[:1]
             mean = {name: _mean(busy, name) for name in busy[0].arrays if _is_dense(name)}
+            averages.append(mean.pop("average", own[:dense]))
+            if momentum or rate != 1:
+                change, before = mean["weights"] - own[:dense], group_of(str(bag), state)
+                step, after = outer_step(change, before, rate, momentum)
+                mean["weights"], state = own[:dense] + step, state | in_group(str(bag), after)
             own[:dense] = mean["weights"]
             trainee = Trainee(own, {}, level_squares=squares[bag])
             _put_levels(program, trainee, _mean_levels(program, busy))
-            averages += [mean.pop("average", own[:dense]), own[dense:]]
+            averages.append(own[dense:])
             wanted = {place: _union(lanes, f"next/{place}") for place in program.embeddings}
             shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
-        state = last.state | {"level_squares": squares}
         if program.embeddings and "validated" not in state:
             state["validated"] = _validated_weights(program, contributions, len(weights))
         return Merged(
@@ -86,6 +96,16 @@ class Lanes(TrainingMaster):
             average=np.concatenate(averages),
             validated=state.get("validated"),
         )
+
+    def _outer_momentum(self, shards: int) -> float:
+        """Has a default only for the usual rounds. In short ones it would add to Adam's own."""
+        options = self._options
+        is_custom = (
+            options.has_local_steps or options.has_iterations or options.convergence_interval
+        )
+        if options.has_outer_momentum or is_custom or shards == 1:
+            return options.outer_momentum
+        return _OUTER_MOMENTUM
 
 
 def _is_dense(name: str) -> bool:

@@ -10,6 +10,14 @@ from nn.training.optim.exact import add_up
 from nn.training.strategies.base import StrategyOptions, TrainingMaster
 
 
+def outer_step(change: Array, state: Arrays, rate: float, momentum: float) -> tuple[Array, Arrays]:
+    """Returns Nesterov's step for a round's mean change, and the next state."""
+    if not momentum:
+        return rate * change, {}
+    velocity = momentum * state.get("velocity", 0) + change
+    return rate * (change + momentum * velocity), {"velocity": velocity}
+
+
 class _Worker(TrainingWorker):
     def __init__(self, learner: Learner, options: StrategyOptions) -> None:
         super().__init__(learner)
@@ -39,11 +47,10 @@ class ParameterAveraging(TrainingMaster):
     ) -> Merged:
         if not (rows := sum(one.weight for one in contributions)):
             return last
-        change, state = add_up(one.vector * (one.weight / rows) for one in contributions), Arrays()
-        if momentum := self._options.outer_momentum:
-            state = {"velocity": momentum * last.state.get("velocity", 0) + change}
-            change = change + momentum * state["velocity"]
-        weights = last.weights + self._options.outer_rate * change
+        change = add_up(one.vector * (one.weight / rows) for one in contributions)
+        rate, momentum = self._options.outer_rate, self._options.outer_momentum
+        step, state = outer_step(change, last.state, rate, momentum)
+        weights = last.weights + step
         shared = self._optimizer_state(last, contributions, rows)
         return Merged(weights, state, shared, status=self._status(contributions))
 
