@@ -139,7 +139,7 @@ def test_an_exhausted_hdfs_quota_loses_no_training(values, hdfs):
     def quota(*arguments):
         hdfs.server.run("org.apache.hadoop.hdfs.tools.DFSAdmin", *arguments, hdfs.path)
 
-    values["nn.output"] = hdfs.url("model")
+    values |= {"nn.output": hdfs.url("model"), "transport": "zookeeper"}  # So no commit file.
     with mock.patch(
         "nn.cli.progress.ProgressDisplay.on_start", lambda *_: quota("-setSpaceQuota", "1")
     ):

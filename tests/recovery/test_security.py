@@ -151,6 +151,8 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
             json.loads(znodes.get(f"/_guagua/job/{n}")[0])[k]
             for n, k in (("addresses/0", "address"), ("addresses/0", "local"), ("plan", "nonce"))
         )
+        (roster,) = znodes.get_children("/_guagua/job/roster")
+        nonce += f"/_guagua/job/roster/{roster}"
         assert Path(local).is_socket() and Path(local).parent.stat().st_mode & 0o077 == 0
         ours = read_options(JobOptions, configure(Application, {"zk.servers": zk}))
         insider = Link(ours, nonce, 1, (), tmp_path)

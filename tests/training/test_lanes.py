@@ -99,6 +99,11 @@ def test_the_loop_in_c_agrees_with_numpy(shards, shops, tmp_path):
     np.testing.assert_allclose(fast.weights, plain.weights, atol=2e-4)
 
 
+def test_a_round_longer_than_the_job_is_not_thrown_away(table, tmp_path):
+    model = train(tmp_path / "m", table[0] | {"nn.passes": 2, "nn.averaging.steps": 500})
+    assert model.record["best_iteration"] == 2
+
+
 def test_the_outer_step_is_nesterovs(table, tmp_path):
     settings = table[0] | {"iteration.count": 10, "validation.rate": 0, "nn.learning.rate": 0.1}
     settings |= {"nn.lanes": 2, "nn.bags": 2}

@@ -1,22 +1,22 @@
 /* Takes Adam's steps for a whole network. Most of a table's weights are those of its lookups. While
  * steps are taken, these lie as the packed tables do, which spares two transpositions in each. */
 
-enum { WEIGHTS, MEAN, SQUARES, AVERAGE, VECTORS };
-typedef struct { float *of[VECTORS]; const float *is_penalised; } Learned; /* The average may be NULL. */
+enum { OF_WEIGHTS, OF_MEAN, OF_SQUARES, OF_AVERAGE, VECTORS };
+typedef struct { float *vectors[VECTORS]; const float *is_penalised; } Learned; /* The average may be NULL. */
 
 INLINE void step_range(Pace pace, Learned at, long first, long size, const float *gradient, float rows_share, float share) {
     if (rows_share)
         take_step(pace, size, gradient, rows_share, at.is_penalised ? at.is_penalised + first : NULL,
-                  at.of[WEIGHTS] + first, at.of[MEAN] + first, at.of[SQUARES] + first);
-    if (at.of[AVERAGE] && share) add_to_average(size, at.of[WEIGHTS] + first, share, at.of[AVERAGE] + first);
+                  at.vectors[OF_WEIGHTS] + first, at.vectors[OF_MEAN] + first, at.vectors[OF_SQUARES] + first);
+    if (at.vectors[OF_AVERAGE] && share) add_to_average(size, at.vectors[OF_WEIGHTS] + first, share, at.vectors[OF_AVERAGE] + first);
 }
 
 /* Copies the lookups' part of each vector from Encog's order to the tables' or, if `is_back`, the other way. */
 static TARGET void turn_lookups(const Block *b, Learned flat, Learned turned, int is_back) {
     const Shape *s = b->layout->shapes;
-    for (int v = 0; v < VECTORS && flat.of[v]; v++)
-        if (is_back) gather_lookups(b->net, s, s->outputs, turned.of[v], flat.of[v] + s->flat + s->inputs);
-        else spread_lookups(b->net, s, s->outputs, flat.of[v] + s->flat + s->inputs, turned.of[v]);
+    for (int v = 0; v < VECTORS && flat.vectors[v]; v++)
+        if (is_back) gather_lookups(b->net, s, s->outputs, turned.vectors[v], flat.vectors[v] + s->flat + s->inputs);
+        else spread_lookups(b->net, s, s->outputs, flat.vectors[v] + s->flat + s->inputs, turned.vectors[v]);
 }
 
 static TARGET void step_lookups(const Block *b, Pace pace, Learned turned, float *tables, float rows_share, float share) {
@@ -27,7 +27,7 @@ static TARGET void step_lookups(const Block *b, Pace pace, Learned turned, float
         sum_gradients(lookup, span, outputs, gradient + first);
         for (long entry = 0, at = first; entry <= lookup->size; entry++, at += span)
             if (entry != zero_entry(lookup)) step_range(pace, turned, at, outputs, gradient + at, rows_share, share);
-        sum_weights(lookup, span, outputs, turned.of[WEIGHTS] + first, tables + first);
+        sum_weights(lookup, span, outputs, turned.vectors[OF_WEIGHTS] + first, tables + first);
     }
 }
 
@@ -42,6 +42,6 @@ static TARGET void step_layers(const Block *b, Pace pace, Learned flat, float *p
             step_range(pace, flat, band.flat + at, inputs, lines + at, rows_share, share);
             step_range(pace, flat, band.flat + at + bias, 1, lines + at + bias, rows_share, share);
         }
-        pack(b->layout, &band, flat.of[WEIGHTS] + band.flat, packed);
+        pack(b->layout, &band, flat.vectors[OF_WEIGHTS] + band.flat, packed);
     }
 }

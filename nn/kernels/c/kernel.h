@@ -67,7 +67,7 @@ TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *bat
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
     Learned flat = {{weights, rule->mean, rule->squares, average}, rule->is_penalised}, turned = {{0}};
-    for (int v = 0; v < VECTORS && flat.of[v]; v++) turned.of[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
+    for (int v = 0; v < VECTORS && flat.vectors[v]; v++) turned.vectors[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
     turn_lookups(&block, flat, turned, 0);
     for (const Step *step = steps; step < steps + count; step++, batches++) {
         double sums[2];

@@ -46,6 +46,8 @@ class Descent:
     iterations: int
     size: int | None = None
     """It steps so many of each bag's weights, from the first. By default that is all of them."""
+    outer_momentum: float = 0.0
+    """The master applies this across the rounds of lanes."""
 
     def __post_init__(self) -> None:
         options = self.options

@@ -14,6 +14,8 @@ _FEW_ROWS = 10_000
 _ROWS_OF_ONE_SHARD, _MOST_SHARDS, _SHARD_BATCH = 50_000, 64, 1024
 # Rounds start short, when a model changes fastest, and grow so that they cost ever less.
 _FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 256, 64
+# The mean of several lanes has little noise, so momentum across rounds saves a third of the steps.
+_OUTER_MOMENTUM = 0.6
 
 
 class Pace(NamedTuple):
@@ -39,6 +41,7 @@ class Hyperparameters:
     first_round: int = 1
     """A lane's n-th round has n times so many steps, up to `longest_round`."""
     longest_round: int = 1
+    outer_momentum: float = 0.0
 
     def steps_after(self, iteration: int) -> int:
         """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
@@ -113,8 +116,15 @@ def _with_rounds(hyper: Hyperparameters, options: TrainingOptions, steps: int) -
         longest = _LONGEST_ROUND if hyper.shards == 1 else _LONGEST_AVERAGED_ROUND
         longest = min(longest, given.validation_interval or longest, max(1, steps // 8))
         hyper = replace(hyper, first_round=min(_FIRST_ROUND, longest), longest_round=longest)
+    # In short rounds, outer momentum would add to the update rule's own momentum.
+    gains = hyper.shards > 1 and hyper.longest_round >= _FIRST_ROUND
+    usual = _OUTER_MOMENTUM if gains else 0.0
     needed = 1 + bisect_left(range(1, steps + 2), steps, key=hyper.steps_after)
-    return replace(hyper, iterations=_or(given.iterations, needed))
+    return replace(
+        hyper,
+        iterations=_or(given.iterations, max(needed, 3)),  # Iteration 3 validates the first round.
+        outer_momentum=given.outer_momentum if given.has_outer_momentum else usual,
+    )
 
 
 def _or(given: T | None, default: T) -> T:

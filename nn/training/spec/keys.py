@@ -104,7 +104,7 @@ STRATEGY_KEYS = (
         "Whether the optimizer's state is averaged too, or each worker keeps its own."),
     Key("nn.averaging.outer.rate", POSITIVE, 1.0, "Scales the mean change of a round."),
     Key("nn.averaging.outer.momentum", FRACTION, 0.0,
-        "Nesterov momentum across rounds. If unset, 0.6 for several shards in the usual rounds."),
+        "Nesterov momentum across rounds. If unset, 0.6 for several shards in long rounds."),
     Key("nn.async.max.staleness", integer(1), None,
         "A gradient that is more updates old is dropped. If unset, 16 for each worker."),
     Key("nn.sharing.fraction", SHARE, 0.03, "The share of weights that a worker aims to send."),

@@ -52,6 +52,8 @@ class GivenHyperparameters:
     shards: Annotated[int | None, "nn.lanes"]
     round_steps: Annotated[int, "nn.averaging.steps"]
     has_round_steps: Annotated[bool, Given("nn.averaging.steps")]
+    outer_momentum: Annotated[float, "nn.averaging.outer.momentum"]
+    has_outer_momentum: Annotated[bool, Given("nn.averaging.outer.momentum")]
     batch_size: Annotated[int | None, "nn.batch.size"]
     learning_rate: Annotated[float | None, "nn.learning.rate"]
     dropout: Annotated[float | None, "nn.dropout"]

@@ -67,9 +67,8 @@ class TrainingSpec:
         hyper, program = self.hyper, self.program
         size = program.dense_count if self.sharding else program.weight_count
         iterations = hyper.steps_after(hyper.iterations) + 1
-        return Descent(
-            options.descent, program, precision, hyper.learning_rate, hyper.l1, iterations, size
-        )
+        rate, outer = hyper.learning_rate, hyper.outer_momentum
+        return Descent(options.descent, program, precision, rate, hyper.l1, iterations, size, outer)
 
     def draw_weights(self, draw: Callable[[Program, int], Array], seed: int) -> Array:
         seeds = [seed_of(seed, "weights", bag) for bag in range(self.bags)]

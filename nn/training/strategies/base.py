@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from guagua_py.api import Listener
 from guagua_py.config import Settings
 from guagua_py.launch.submit import configure
-from guagua_py.options import Given, read_options
+from guagua_py.options import read_options
 from guagua_py.wire import Json
 from nn.data.datasets import Partitions
 from nn.model.graph import Graph
@@ -24,10 +24,6 @@ class StrategyOptions:
     local_state: Annotated[str, "nn.averaging.state"]
     outer_rate: Annotated[float, "nn.averaging.outer.rate"]
     outer_momentum: Annotated[float, "nn.averaging.outer.momentum"]
-    has_outer_momentum: Annotated[bool, Given("nn.averaging.outer.momentum")]
-    has_local_steps: Annotated[bool, Given("nn.averaging.steps")]
-    has_iterations: Annotated[bool, Given("iteration.count")]
-    convergence_interval: Annotated[int, "stop.convergence.interval"]
     max_staleness: Annotated[int | None, "nn.async.max.staleness"]
     shared_fraction: Annotated[float, "nn.sharing.fraction"]
 

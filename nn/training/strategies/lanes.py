@@ -20,9 +20,6 @@ from nn.training.optim.descent import Descent
 from nn.training.strategies.base import TrainingMaster
 from nn.training.strategies.parameter_averaging import outer_step
 
-# The mean of several lanes has little noise, so momentum across rounds saves a third of the steps.
-_OUTER_MOMENTUM = 0.6
-
 
 class _Worker(TrainingWorker):
     learner: Lane
@@ -41,9 +38,8 @@ class _Worker(TrainingWorker):
             trainee.weights[: program.dense_count] = given["weights"]
             _put_levels(program, trainee, given)
         lane.train(trainee)
-        sent = {"weights": trainee.weights[: program.dense_count]} | in_group(
-            "state", trainee.state
-        )
+        sent = in_group("state", trainee.state)
+        sent["weights"] = trainee.weights[: program.dense_count]
         if trainee.average is not None:
             sent["average"] = trainee.average
         sent |= _take_levels(program, trainee, lane.levels_of(lane.iteration))
@@ -69,11 +65,12 @@ class Lanes(TrainingMaster):
         squares[:] = last.state.get("level_squares", PRIOR_SQUARES)
         shards, shared, averages = len(contributions) // len(weights), Arrays(), []
         state = last.state | {"level_squares": squares}
-        rate, momentum = self._options.outer_rate, self._outer_momentum(shards)
+        rate, momentum = self._options.outer_rate, descent.outer_momentum
         for bag, own in enumerate(weights):
             lanes = contributions[bag * shards :][:shards]
             busy = [lane for lane in lanes if lane.weight] or lanes[:1]
             mean = {name: _mean(busy, name) for name in busy[0].arrays if _is_dense(name)}
+            # After a single step there is no average, and this view stands for the new weights.
             averages.append(mean.pop("average", own[:dense]))
             if momentum or rate != 1:
                 change, before = mean["weights"] - own[:dense], group_of(str(bag), state)
@@ -96,16 +93,6 @@ class Lanes(TrainingMaster):
             average=np.concatenate(averages),
             validated=state.get("validated"),
         )
-
-    def _outer_momentum(self, shards: int) -> float:
-        """Has a default only for the usual rounds. In short ones it would add to Adam's own."""
-        options = self._options
-        is_custom = (
-            options.has_local_steps or options.has_iterations or options.convergence_interval
-        )
-        if options.has_outer_momentum or is_custom or shards == 1:
-            return options.outer_momentum
-        return _OUTER_MOMENTUM
 
 
 def _is_dense(name: str) -> bool:
