@@ -55,10 +55,11 @@ def permutation_importance(table: ScoredTable, sample: Batch) -> Importance:
     def errors(outputs: list[Array]) -> Array:
         return np.array(list(map(error, model.encoder.targets, labels, outputs)), float)
 
-    rows = probe.encode(batch)
+    encoded = probe.encode(batch)
     rises = np.empty((len(labels), len(columns), shuffles))
     for shuffle in range(shuffles):
-        donors = random.permutation(rows)
+        donors = batch.select(random.permutation(batch.rows)).columns
         for place, column in enumerate(columns):
-            rises[:, place, shuffle] = errors(probe.outputs_with(rows, column, donors))
-    return Importance(columns, rises - errors(probe.outputs(rows))[:, None, None], batch.rows)
+            rises[:, place, shuffle] = errors(probe.outputs_with(encoded, column, donors[column]))
+    rises -= errors(probe.outputs(encoded.rows))[:, None, None]
+    return Importance(columns, rises, batch.rows)

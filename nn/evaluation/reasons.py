@@ -17,28 +17,28 @@ class Reasons:
             raise InputError(f"--reasons is {count}, but must be a whole number from 1.")
         self._probe = Probe(model)
         self._count = count
-        self._typical = self._probe.encode(typical_row(model))
+        self._typical = typical_row(model)
 
     def of(self, batch: Batch) -> list[tuple[Array, Array]]:
         """Returns, for each label, places in `feature_names` and their effects, largest first."""
-        rows = self._probe.encode(batch)
-        starts = range(0, batch.rows, _ROWS_AT_ONCE)
-        effects = np.concatenate([self._effects(rows[at : at + _ROWS_AT_ONCE]) for at in starts])
+        parts = (slice(at, at + _ROWS_AT_ONCE) for at in range(0, batch.rows, _ROWS_AT_ONCE))
+        effects = np.concatenate([self._effects(batch.select(part)) for part in parts])
         places = np.argsort(-abs(effects), axis=2, kind="stable")[:, :, : self._count]
         largest = np.take_along_axis(effects, places, axis=2)
         return list(zip(places.swapaxes(0, 1), largest.swapaxes(0, 1), strict=True))
 
-    def _effects(self, rows: Array) -> Array:
+    def _effects(self, batch: Batch) -> Array:
         """Returns effects by row, label and column. Of many classes, the predicted one counts."""
-        names = self._probe.model.feature_names
-        scores = self._probe.outputs(rows)
+        names, encoded = self._probe.model.feature_names, self._probe.encode(batch)
+        scores = self._probe.outputs(encoded.rows)
+        typical = self._typical.select(np.zeros(batch.rows, int))
         explained = [
-            (np.arange(len(rows)), part.argmax(axis=1) if part.shape[1] > 2 else -1)
+            (np.arange(batch.rows), part.argmax(axis=1) if part.shape[1] > 2 else -1)
             for part in scores
         ]
-        effects = np.empty((len(rows), len(scores), len(names)), np.float32)
+        effects = np.empty((batch.rows, len(scores), len(names)), np.float32)
         for place, name in enumerate(names):
-            others = self._probe.outputs_with(rows, name, self._typical)
+            others = self._probe.outputs_with(encoded, name, typical.columns[name])
             for label, cells in enumerate(explained):
                 effects[:, label, place] = scores[label][cells] - others[label][cells]
         return effects

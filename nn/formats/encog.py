@@ -141,6 +141,7 @@ def require_fit(program: Program, encoder: Encoder, bags: int) -> tuple[Affine, 
     """Refuses a model whose scores an EG file could not reproduce from the raw numbers."""
     layers, obstacle = program.layers, None
     odd = [step for step in encoder.steps if type(step) is not Standard or step.clip]
+    odd = [*encoder.derived.values(), *odd]
     if odd:
         obstacle = (
             f"the encoding of column {odd[0].column!r}. It takes complete numeric columns only, "

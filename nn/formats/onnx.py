@@ -83,6 +83,7 @@ class _Graph:
         self._model = model
         self._prefix = private_prefix(model)
         self._markers = CellRules(model.missing, model.precision)
+        self._derived: dict[str, str] = {}
 
     def node(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
         """Adds a node. Arrays become constants, as do numbers and lists, in the model's type."""
@@ -102,6 +103,8 @@ class _Graph:
     def network(self) -> list[str]:
         """Returns each head's outputs, as the mean of the bags'."""
         program = self._model.program
+        for name, step in self._model.encoder.derived.items():
+            self._derived[name] = self._step(step)
         columns = [self._step(step) for step in self._model.encoder.steps]
         shared = {
             place: self.node("Concat", *(self._expand(f, columns) for f in op.features), axis=1)
@@ -145,16 +148,23 @@ class _Graph:
         ]
 
     def _step(self, step: Step) -> str:
-        """Returns the step's column of the encoded rows, as a matrix."""
-        node = self.node
+        """Returns the column that the step makes, as a matrix."""
         if isinstance(step, Levels):
             return self._lookup(step)
-        x = node("Unsqueeze", step.column, _int64s(1))
-        missing = node("IsNaN", x)
+        xs, gaps = zip(*map(self._numbers, step.columns), strict=True)
+        x, blank = (xs, (np.nan,) * len(xs)) if len(xs) > 1 else (xs[0], np.nan)
+        missing = reduce(lambda a, b: self.node("Or", a, b), gaps)
+        return self.node("Where", missing, step.apply_one(blank), step.to_onnx(self.node, x))
+
+    def _numbers(self, column: str) -> tuple[str, str]:
+        """Returns a raw or derived column as a matrix, and which of its cells are missing."""
+        if derived := self._derived.get(column):
+            return derived, self.node("IsNaN", derived)
+        x = self.node("Unsqueeze", column, _int64s(1))
+        missing = self.node("IsNaN", x)
         for code in self._markers.codes:
-            missing = node("Or", missing, node("Equal", x, code))
-        value = step.to_onnx(node, x)
-        return node("Where", missing, step.apply_one(np.nan), value)
+            missing = self.node("Or", missing, self.node("Equal", x, code))
+        return x, missing
 
     def _lookup(self, step: Levels) -> str:
         table, other = lookup_table(step, self._markers)

@@ -75,11 +75,12 @@ def _operation(
 ) -> Operation:
     match vertex:
         case Input(columns=names):
-            known = Vocabulary(list(dict.fromkeys(step.column for step in encoder.steps)))
+            read = [encoder.sources(step) for step in encoder.steps]
+            known = Vocabulary(list(dict.fromkeys(name for some in read for name in some)))
             wanted = {
                 known.names[known.require(n, "it", "the input")] for n in names or known.names
             }
-            features = [f for f in encoder.features if encoder.steps[f.column].column in wanted]
+            features = [f for f in encoder.features if wanted.issuperset(read[f.column])]
             return Read((), _size(sum(feature.size for feature in features)), tuple(features))
         case Embedding(column=name, size=size):
             levels = [f for f in encoder.features if f.kind == "level"]

@@ -1,8 +1,10 @@
 """The fitted preprocessing, which turns raw columns into the rows that a kernel reads."""
 
-from collections.abc import Mapping, Sequence
+from array import array
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
+from operator import itemgetter
 from typing import Any, Self
 
 import numpy as np
@@ -53,6 +55,8 @@ class Encoder:
 
     steps: Sequence[Step]
     targets: Sequence[Target]
+    derived: Mapping[str, Step] = field(default_factory=dict)
+    """These steps run first and in order. Each adds a column that later ones may read."""
 
     @property
     def row_width(self) -> int:
@@ -62,8 +66,22 @@ class Encoder:
     def features(self) -> list[Feature]:
         return [step.feature(place) for place, step in enumerate(self.steps)]
 
+    def sources(self, step: Step) -> list[str]:
+        """Returns the raw columns on which a step depends."""
+        groups = (self.sources(self.derived[n]) if n in self.derived else [n] for n in step.columns)
+        return list(dict.fromkeys(name for group in groups for name in group))
+
+    def derive(self, batch: Batch, precision: str, without: Collection[str] = ()) -> Batch:
+        """Returns the batch with the derived columns. Those that it has already are kept."""
+        whole = Batch(batch.rows, dict(batch.columns))
+        for name, step in self.derived.items():
+            if name not in whole.columns and name not in without:
+                whole.columns[name] = step.apply(whole).astype(precision)
+        return whole
+
     def encode(self, batch: Batch, precision: str, labelled: bool = False) -> Array:
         """Returns encoded rows with a weight of 1. Their targets are 0 unless `labelled`."""
+        batch = self.derive(batch, precision)
         columns = np.zeros((self.row_width, batch.rows), precision)
         parts: list[Step | Target] = [*self.steps, *(self.targets if labelled else ())]
         with np.errstate(over="ignore", invalid="ignore"):
@@ -77,15 +95,25 @@ class Encoder:
 
     def encode_one(self, cells: Mapping[str, float | str], precision: str) -> Array:
         """Returns the same bits as `encode` does for a batch of this one row, but sooner."""
-        row = [step.apply_one(cells[step.column], precision) for step in self.steps]
+        if self.derived:
+            cells, kind = dict(cells), np.dtype(precision).char
+            for name, step in self.derived.items():
+                cell = itemgetter(*step.columns)(cells)
+                cells[name] = array(kind, [step.apply_one(cell, precision)])[0]
+        row = [apply(cell_of(cells), precision) for apply, cell_of in self._appliers]
         return np.array([row + [0] * len(self.targets) + [1]], precision)
 
+    @cached_property
+    def _appliers(self) -> list[tuple[Callable[..., float], Callable[..., Any]]]:
+        return [(step.apply_one, itemgetter(*step.columns)) for step in self.steps]
+
     def to_json(self) -> Json:
-        steps = [  # `asdict` would copy each of a million levels.
-            {"kind": step.name} | {one.name: getattr(step, one.name) for one in fields(step)}
-            for step in self.steps
-        ]
-        return {"steps": steps, "targets": [asdict(target) for target in self.targets]}
+        def stored(step: Step) -> Json:  # `asdict` would copy each of a million levels.
+            return {"kind": step.name} | {one.name: getattr(step, one.name) for one in fields(step)}
+
+        content = {"steps": [*map(stored, self.steps)], "targets": [*map(asdict, self.targets)]}
+        derived = {name: stored(step) for name, step in self.derived.items()}
+        return content | ({"derived": derived} if derived else {})
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
@@ -97,4 +125,5 @@ class Encoder:
             return types[kind](**values)
 
         steps = [build(**step) for step in content["steps"]]
-        return cls(steps, [Target(**target) for target in content["targets"]])
+        derived = {name: build(**step) for name, step in content.get("derived", {}).items()}
+        return cls(steps, [Target(**target) for target in content["targets"]], derived)

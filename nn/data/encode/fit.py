@@ -9,7 +9,7 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.encode.encoder import Encoder
 from nn.data.encode.field import Field
-from nn.data.encode.kinds.base import Fitting, Step
+from nn.data.encode.kinds.base import Derived, Fitting, Step
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.options import EncodingOptions
 from nn.data.encode.labels import describe_strays, fit_target, label_counts, stray_labels
@@ -44,8 +44,11 @@ def fit_encoder(
 
     numbers = sum(field.kind.is_numeric for field in _features(fields))
 
+    derived = Derived({field.name for field in fields})
+
     def fit_steps(most_bins: int) -> list[Step]:
-        fitting = Fitting(options, rows, classes, most_bins, max(numbers, 1))
+        derived.clear()
+        fitting = Fitting(options, rows, derived, classes, most_bins, max(numbers, 1))
         return [
             step
             for field in _features(fields)
@@ -64,7 +67,8 @@ def fit_encoder(
             )
     _warn_of_respellings(steps)
     # The C kernel wants plain values before the inputs that it looks up.
-    return Encoder(sorted(steps, key=lambda step: step.feature(0).kind != "value"), targets)
+    steps.sort(key=lambda step: step.feature(0).kind != "value")
+    return Encoder(steps, targets, derived)
 
 
 def _warn_of_respellings(steps: Sequence[Step]) -> None:

@@ -35,7 +35,7 @@ def to_bytes(model: Model) -> bytes:
     fields = [_feature_field(field, markers, model.precision) for field in model.features]
     transformations = [
         field
-        for step, name in zip(steps, names, strict=True)
+        for name, step in (*model.encoder.derived.items(), *zip(names, steps, strict=True))
         for field in step_fields(step, name, markers, model.precision)
     ]
     network = element(

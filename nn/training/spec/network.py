@@ -46,7 +46,8 @@ def adopted_encoder(
         target.task == "regression" and not field.kind.is_numeric for target, field in pairs
     ):
         raise InputError(f"The labels do not suit guagua.nn.init.model ({path}).")
-    return Encoder(steps, [replace(target, column=field.name) for target, field in pairs])
+    renamed = [replace(target, column=field.name) for target, field in pairs]
+    return Encoder(steps, renamed, start.encoder.derived)
 
 
 def choose_graph(
@@ -77,7 +78,7 @@ def choose_graph(
 
 def _with_embeddings(graph: Graph, encoder: Encoder) -> Graph:
     """Gives a layered network an input in which columns of many levels are vectors."""
-    columns = {step.column: step for step in encoder.steps}
+    columns = {name: step for step in encoder.steps for name in encoder.sources(step)}
     embedded = [
         name
         for name, step in columns.items()

@@ -78,7 +78,7 @@ class TrainingSpec:
         """Says what was decided, so that a wrong guess is seen at once."""
         lines = []
         if self.rows:
-            columns = len({step.column for step in self.encoder.steps})
+            columns = len({n for step in self.encoder.steps for n in self.encoder.sources(step)})
             lines.append(f"Data: {sum(self.rows['train']):,} rows with {columns} feature columns")
         for target in self.encoder.targets:
             classes = f", classes {listed(target.classes, 6)}" if target.classes else ""

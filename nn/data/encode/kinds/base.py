@@ -1,7 +1,7 @@
 """What a kind of column defines, and the parts that all kinds share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -24,29 +24,52 @@ OnnxNode = Callable[..., str]
 
 @dataclass(frozen=True)
 class Step(ABC):
-    """Makes one column of the encoded row from one raw column. Model files store its fields."""
+    """Makes a column of numbers from raw or derived columns. Model files store its fields."""
 
     name: ClassVar[str]
     column: str
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """Returns all the columns that the step reads, of which `column` is the first."""
+        return (self.column,)
 
     @abstractmethod
     def apply(self, batch: Batch) -> Array: ...
 
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
-        """Returns exactly what `apply` makes of one cell.
+        """Returns exactly what `apply` makes of one cell, or of a tuple with one of each column.
 
         A step may override this in plain Python, since calls on arrays would take most of the
         time of scoring one row.
         """
-        return float(self.apply(Batch(1, {self.column: one_cell(cell, precision)}))[0])
+        cells = zip(self.columns, cell if isinstance(cell, tuple) else [cell], strict=True)
+        return float(self.apply(Batch(1, {name: one_cell(x, precision) for name, x in cells}))[0])
 
     def feature(self, place: int) -> Feature:
         """Says which of the network's inputs the encoded column at `place` stands for."""
         return Feature(place)
 
-    def to_onnx(self, node: OnnxNode, x: str) -> str:
-        """Adds nodes that apply the step to the numbers `x`. The caller fills missing cells."""
+    def to_onnx(self, node: OnnxNode, x: Any) -> str:
+        """Adds nodes that apply the step to the numbers `x`, a tuple if it reads several columns.
+
+        The caller fills in the rows that have a missing cell.
+        """
         raise InputError(f"ONNX cannot hold the encoding of column {self.column!r}.")
+
+
+class Derived(dict[str, Step]):
+    """Collects the steps that make further columns, under the names of those."""
+
+    def __init__(self, taken: Collection[str]) -> None:
+        self._taken = taken
+
+    def add(self, name: str, step: Step) -> str:
+        """Returns the new column's name, which differs from all others."""
+        while name in self or name in self._taken:
+            name += "_"
+        self[name] = step
+        return name
 
 
 class Fitting(NamedTuple):
@@ -54,6 +77,7 @@ class Fitting(NamedTuple):
 
     options: EncodingOptions
     rows: int
+    derived: Derived
     classes: list[Statistics]
     """For weight of evidence, these describe the negative rows and the positive rows."""
     most_bins: int
