@@ -42,6 +42,12 @@ class Step(Generic[R]):
     """
 
 
+class Draft(NamedTuple):
+    """Asks for another pass of iteration 1, in which the workers are given these constants."""
+
+    constants: Json
+
+
 class Share(NamedTuple):
     """Says which of an elastic job's lanes a worker carries. Lanes and places count from 0."""
 
@@ -60,8 +66,13 @@ class Computable:
 class Master(Computable, ABC, Generic[R]):
     """Merges the workers' results. Whatever it keeps, it must be able to rebuild from a `Step`."""
 
+    draft: Json | None = None
+    """In iteration 1, the role sets this to the constants of the `Draft` that `results` answer."""
+
     @abstractmethod
-    def compute(self, iteration: int, results: Sequence[R], last: Step[R] | None) -> Step[R]:
+    def compute(
+        self, iteration: int, results: Sequence[R], last: Step[R] | None
+    ) -> Step[R] | Draft:
         """Returns the next step. `results` are in worker order; `last` is None in iteration 1."""
 
     @abstractmethod

@@ -16,6 +16,7 @@ from unittest import mock
 import numpy as np
 
 from guagua_py import Application, Master, Plan, Step, Worker, configure
+from guagua_py.api import Draft
 from guagua_py.coordination.protocol import lifecycle, rounds, znodes
 from guagua_py.coordination.protocol.effects import Call, Commit, Now, Read, Session, Wait
 from guagua_py.coordination.protocol.job import Job
@@ -60,12 +61,14 @@ def mix(size, *parts):
 class Hasher(Master, Worker):
     """Every result depends on all that came before, so any slip shows in the output."""
 
-    def __init__(self, size, number):
-        self.size, self.number = size, number
+    def __init__(self, size, number, drafts=0):
+        self.size, self.number, self.drafts = size, number, drafts
 
     def compute(self, iteration, first, second):
         if self.number:
             return Digest(mix(self.size, iteration, self.number, first, second))
+        if iteration == 1 and len(drafts := (self.draft or {}).get("drafts", [])) < self.drafts:
+            return Draft({"drafts": [*drafts, mix(self.size, first).hex()]})
         memory = second and (second.state["memory"].tobytes(), second.result, second.constants)
         state = {"memory": np.frombuffer(mix(8, memory, iteration), np.uint8)}
         return Step(
@@ -77,10 +80,10 @@ class Hasher(Master, Worker):
 
 
 class Hashing(Application):
-    result_type, output_path, size = Digest, OUTPUT, 8
+    result_type, output_path, size, drafts = Digest, OUTPUT, 8, 0
 
     def master(self, plan):
-        return Hasher(self.size, 0)
+        return Hasher(self.size, 0, self.drafts)
 
     def worker(self, plan, number, scratch):
         return Hasher(self.size, number)
@@ -97,14 +100,15 @@ class LaneHasher(Hasher):
             }
             return Digest(json.dumps(list(parts.items())).encode())
         lanes = sorted(pair for result in first for pair in json.loads(result.data))
-        return replace(super().compute(iteration, lanes, second), figures={"lanes": LANES})
+        step = super().compute(iteration, lanes, second)
+        return step if isinstance(step, Draft) else replace(step, figures={"lanes": LANES})
 
 
 class ElasticHashing(Hashing):
     is_elastic = True
 
     def master(self, plan):
-        return LaneHasher(self.size, 0)
+        return LaneHasher(self.size, 0, self.drafts)
 
     def worker(self, plan, number, scratch):
         return LaneHasher(self.size, number)
@@ -161,7 +165,7 @@ def settings_for(masters, workers):
 
 class World:
     def __init__(self, seed, shape, faults):
-        masters, workers, size, self.kind = shape
+        masters, workers, size, self.drafts, self.kind = shape
         self.random, self.faults = random.Random(seed), faults
         self.server, self.disk, self.now = MemoryServer(), Disk(), 0.0
         self.configure(masters, workers, size)
@@ -174,7 +178,7 @@ class World:
 
     def configure(self, masters, workers, size):
         self.job = Job(self.kind(settings_for(masters, workers)), self.disk)
-        self.job.application.size = size
+        self.job.application.size, self.job.application.drafts = size, self.drafts
 
     def run(self):
         self.run_alone(lifecycle.open_job(self.job, Plan(), Lease(self.job, SUBMITTER)))
@@ -365,9 +369,9 @@ def small_requests():
 
 @functools.cache
 def fault_free(shape):
-    masters, workers, size, kind = shape
+    masters, workers, *others, kind = shape
     # An elastic job must end as it would on a single worker.
-    return World(0, (masters, 1 if kind.is_elastic else workers, size, kind), faults=0).run()
+    return World(0, (masters, 1 if kind.is_elastic else workers, *others, kind), faults=0).run()
 
 
 def simulate(first_seed, count, kind=Hashing):
@@ -380,6 +384,7 @@ def simulate(first_seed, count, kind=Hashing):
                 chance.choice((1, 1, 2)),
                 chance.choice((1, 2, 2, 3)),
                 chance.choice((8, 8, 600)),
+                chance.choice((0, 2)),
                 kind,
             )
             expected, payloads = fault_free(shape)

@@ -84,7 +84,7 @@ class DirectRounds:
         self._epoch = secrets.token_bytes(8)
         self._next_commit = self._next_look = float("-inf")
 
-    def collect(self, iteration: int) -> Procedure[list[Any]]:
+    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
         link, job = self._link, self._job
         assert link
         quorum = Quorum(job, iteration, link.children)

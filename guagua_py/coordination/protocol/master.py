@@ -6,7 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from guagua_py.api import Master, Step
+from guagua_py.api import Draft, Master, Step
+from guagua_py.coordination.protocol.drafts import latest_draft, post_draft, read_draft
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, call
 from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
@@ -75,7 +76,7 @@ class MasterRole(Role):
         znodes = self.job.znodes
         (published,) = yield Read([Children(znodes.masters)])
         if not numbered(published):
-            yield from ZnodeRounds(self).await_workers(Quorum(self.job, 0), 0)
+            yield from ZnodeRounds(self).await_workers(Quorum(self.job, 0), znodes.round(0))
             yield from self.lease.commit(
                 [Create(znodes.round(1)), Create(znodes.masters), Create(znodes.master(0).node)]
             )
@@ -89,8 +90,7 @@ class MasterRole(Role):
 
     def _iterate(self, last: Step[Any] | None) -> Procedure[Step[Any]]:
         iteration = self.iteration + 1
-        results = yield from self._rounds.collect(iteration)
-        step = yield from call(self._computable.compute, iteration, results, last)
+        results, step = yield from self._compute(iteration, last)
         unanimous = self.job.options.workers_may_halt and all(r.halt for r in results)
         if unanimous or STOP in self.lease.signals:
             step.result.halt = True
@@ -106,6 +106,22 @@ class MasterRole(Role):
         yield from call(self._announce, iteration, step.figures)
         yield from self._checkpoint_if_due(step, result)
         return step
+
+    def _compute(
+        self, iteration: int, last: Step[Any] | None
+    ) -> Procedure[tuple[list[Any], Step[Any]]]:
+        """Returns the workers' results and the step, after as many passes as iteration 1 takes."""
+        znodes = self.job.znodes
+        draft = 0 if last else (yield from latest_draft(znodes))
+        while True:
+            self._computable.draft = yield from read_draft(znodes, draft)
+            results = yield from self._rounds.collect(iteration, draft)
+            step = yield from call(self._computable.compute, iteration, results, last)
+            if not isinstance(step, Draft):
+                return results, step
+            assert last is None, "Only iteration 1 can have drafts."
+            draft += 1
+            yield from post_draft(znodes, self.lease, draft, step.constants)
 
     def _begin(self, step: Step[Any], result: bytes) -> Procedure[Step[Any]]:
         """Publishes the constants, and chooses the transport now that a result's size is known."""

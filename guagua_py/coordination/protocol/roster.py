@@ -11,6 +11,7 @@ import secrets
 from collections.abc import Sequence
 
 from guagua_py.coordination.protocol.deadline import Deadline
+from guagua_py.coordination.protocol.drafts import latest_draft
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, call
 from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import Lease, lease_holders
@@ -31,7 +32,7 @@ class Roster:
         self._job, self._lease = job, lease
         self.workers: Sequence[int] = range(1, job.worker_count + 1)
         self.node = ""
-        self._is_drafted = False
+        self._is_chosen = False
         self._lanes: int | None = None
         self._absent_since: dict[int, float] = {}
         self._next_review = -math.inf
@@ -42,15 +43,16 @@ class Roster:
             return
         znodes, self._lanes = self._job.znodes, figures.get("lanes")
         if posted := (yield from read_roster(znodes)):
-            (self.node, self.workers), self._is_drafted = posted, False
+            (self.node, self.workers), self._is_chosen = posted, False
             return
         # Results that are already there were computed for other shares of the work.
-        inbox = znodes.round((yield from latest_iteration(znodes)) + 1)
+        iteration, draft = (yield from latest_iteration(znodes)), (yield from latest_draft(znodes))
+        inbox = self._job.inbox(iteration + 1, draft)
         (names,) = yield Read([Children(inbox)])
         yield from ensure(znodes.roster)
-        if not self._is_drafted:
-            self._draft(self.workers[: self._lanes])
-        self._is_drafted = False
+        if not self._is_chosen:
+            self._choose(self.workers[: self._lanes])
+        self._is_chosen = False
         outdated = [Delete(f"{inbox}/{name}") for name in names or ()]
         posting = Create(self.node, encode_json({"workers": self.workers}))
         yield from self._lease.commit([*outdated, posting])
@@ -98,11 +100,11 @@ class Roster:
 
     def _withdraw(self, successors: Sequence[int]) -> Procedure[None]:
         outdated = self.node
-        self._draft(successors)
+        self._choose(successors)
         yield from self._lease.commit([Delete(outdated)])
 
-    def _draft(self, workers: Sequence[int]) -> None:
-        self.workers, self._is_drafted = list(workers), True
+    def _choose(self, workers: Sequence[int]) -> None:
+        self.workers, self._is_chosen = list(workers), True
         self.node = f"{self._job.znodes.roster}/{secrets.token_hex(8)}"
 
 

@@ -22,8 +22,8 @@ _READS_AT_ONCE = 16
 
 
 class Rounds(Protocol):
-    def collect(self, iteration: int) -> Procedure[list[Any]]:
-        """Returns the workers' results for this iteration."""
+    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
+        """Returns the workers' results for this iteration, and in iteration 1 for this draft."""
 
     def publish(self, iteration: int, step: Step[Any], result: bytes) -> Procedure[None]:
         """Hands the step's encoded result to the workers, and commits it now or later."""
@@ -39,19 +39,19 @@ class ZnodeRounds:
         self._chunks_seen = False
         self._consumed: list[Change] = []
 
-    def await_workers(self, quorum: Quorum, iteration: int) -> Procedure[list[int]]:
+    def await_workers(self, quorum: Quorum, inbox: str) -> Procedure[list[int]]:
         roster = self._role.roster
         while True:
             yield from roster.review()
-            (names,) = yield from self._lease.look(Children(self._job.inbox(iteration)))
+            (names,) = yield from self._lease.look(Children(inbox))
             if (yield from quorum.is_met(present := numbered(names))):
                 return present
             yield from quorum.wait(present, REVIEW_SECONDS if roster.node else math.inf)
 
-    def collect(self, iteration: int) -> Procedure[list[Any]]:
+    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
         job, quorum = self._job, Quorum(self._job, iteration, self._role.roster.workers)
-        present = yield from self.await_workers(quorum, iteration)
-        slots = [job.result_slot(iteration, number) for number in present]
+        present = yield from self.await_workers(quorum, job.inbox(iteration, draft))
+        slots = [job.result_slot(iteration, number, draft) for number in present]
         for start in range(0, len(slots), _READS_AT_ONCE):
             payloads = yield from read_payloads(slots[start : start + _READS_AT_ONCE])
             for number, slot, payload in zip(

@@ -105,14 +105,16 @@ def sweep(znodes: Znodes, lease: Lease, iteration: int) -> Procedure[None]:
         znodes.workers: (*recent, iteration + 1),
         f"{znodes.workers}/split": (iteration + 1,),
     }
-    listings = yield Read([Children(folder) for folder in kept])
+    listings = yield Read([Children(folder) for folder in (*kept, znodes.drafts)])
     # Workers go on with the next iteration meanwhile, and never past it.
     stale = [
         f"{folder}/{number}"
-        for folder, names in zip(kept, listings, strict=True)
+        for folder, names in zip(kept, listings, strict=False)
         for number in numbered(names)
         if number not in kept[folder]
     ]
     if iteration == 0:
         stale += [znodes.constants.node, znodes.constants.chunks]
+    elif listings[-1] is not None:
+        stale.append(znodes.drafts)
     yield from lease.commit((yield from prepare_removal(stale)))

@@ -6,6 +6,7 @@ from typing import Any
 
 from guagua_py.api import Share, Worker
 from guagua_py.coordination.protocol.deadline import Deadline
+from guagua_py.coordination.protocol.drafts import read_draft
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
 from guagua_py.coordination.protocol.job import Job, decode_json
 from guagua_py.coordination.protocol.lease import Lease
@@ -57,7 +58,10 @@ class WorkerRole(Role):
                 break
             if job.is_last(self.iteration, last):
                 break
-            if job.takes_pushes(self.iteration + 1):
+            if self.iteration == 0:
+                yield from self._answer_drafts()
+                awaited = 1
+            elif job.takes_pushes(self.iteration + 1):
                 awaited = yield from self._push(last)
             else:
                 yield from self._report(last, in_step=reported == self.iteration)
@@ -83,6 +87,29 @@ class WorkerRole(Role):
             (payload,) = yield from read_payloads([slot])
             if payload is not None:
                 return latest, Pointer.within(payload) or self.decode("master", slot.node, payload)
+
+    def _answer_drafts(self) -> Procedure[None]:
+        """Takes part in each pass of iteration 1, until the master has published that iteration."""
+        znodes, answered = self.job.znodes, None
+        while True:
+            queries = Children(znodes.drafts), Children(znodes.masters)
+            drafts, published = yield from self.lease.look(*queries)
+            if max(numbered(published), default=0):
+                return
+            if (draft := max(numbered(drafts), default=0)) != answered:
+                yield from self._answer(draft) if draft else self._report(None, in_step=False)
+                answered, deadline = draft, Deadline(self.job, "iteration 1", allowance=2)
+            else:
+                yield from deadline.wait_for(["master"])
+
+    def _answer(self, draft: int) -> Procedure[None]:
+        slot = self.job.result_slot(1, self._number, draft)
+        (answered,) = yield Read([Get(slot.node)])
+        if not answered:
+            constants = yield from read_draft(self.job.znodes, draft)
+            result = yield from call(self._computable.compute, 1, None, constants or {})
+            changes = yield from prepare_write(slot, self.encode("worker", result))
+            yield from self.lease.commit(changes)
 
     def _report(self, last: Any, in_step: bool) -> Procedure[None]:
         """Replaces our node of the last iteration with one for the next."""

@@ -43,6 +43,7 @@ class Znodes:
         self.leases = f"{self.job}/seats"
         self.signals = f"{self.job}/signals"
         self.roster = f"{self.job}/roster"
+        self.drafts = f"{self.job}/drafts"
         self.pushes = f"{self.workers}/{PUSHES}"
         self.plan = _slot(self.job, "plan")
         self.constants = _slot(self.job, "constants")
@@ -58,6 +59,16 @@ class Znodes:
 
     def worker(self, iteration: int | str, number: int) -> Slot:
         return _slot(self.workers, f"{iteration}/{number}")
+
+    def draft(self, number: int) -> Slot:
+        return _slot(self.drafts, number)
+
+    def answers(self, draft: int) -> str:
+        """Returns the folder of the workers' results for a draft. Draft 0 is the first pass."""
+        return f"{self.drafts}/answers-{draft}" if draft else self.round(1)
+
+    def answer(self, draft: int, number: int) -> Slot:
+        return _slot(self.drafts, f"answers-{draft}/{number}") if draft else self.worker(1, number)
 
     def lease(self, role: str) -> str:
         return self.election if role.startswith("master") else f"{self.leases}/{role}"
