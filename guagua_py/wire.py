@@ -1,9 +1,11 @@
 """Encodes bytes as Java's DataOutput and its serializers do, and bundles named arrays."""
 
+import base64
 import bz2
 import gzip
 import io
 import json
+import math
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -23,6 +25,8 @@ Arrays = dict[str, Array]
 Payload = TypeVar("Payload", bound=bytes | memoryview)
 
 MAX_INFLATED_BYTES = 256 << 20
+# safetensors refuses a header of 100 MB, so a longer description than this becomes an array.
+_MAX_METADATA, _DESCRIPTION = 32 << 20, "__guagua__"
 
 
 def write_doubles(values: Array, counted: bool = True) -> list[bytes | memoryview]:
@@ -107,7 +111,9 @@ def packed_parts(description: Json, arrays: Arrays) -> list[bytes | memoryview]:
     """
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
     content = {"content": description, "crc32": _checksum(description, arrays)}
-    header: Json = {"__metadata__": {"guagua": json.dumps(content)}}
+    header: Json = {"__metadata__": {"guagua": (text := json.dumps(content))}}
+    if len(text) > _MAX_METADATA:
+        header, arrays[_DESCRIPTION] = {}, np.frombuffer(text.encode(), np.uint8)
     parts, end = list[bytes | memoryview](), 0
     # The widest types come first, so that every array is aligned.
     for name, array in sorted(arrays.items(), key=lambda item: (-item[1].itemsize, item[0])):
@@ -115,19 +121,35 @@ def packed_parts(description: Json, arrays: Arrays) -> list[bytes | memoryview]:
         start, end = end, end + array.nbytes
         header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [start, end]}
         parts.append(array.reshape(-1).view(np.uint8).data)
-    text = json.dumps(header, separators=(",", ":")).encode()
-    text += b" " * (-len(text) % 8)
-    return [struct.pack("<Q", len(text)), text, *parts]
+    head = json.dumps(header, separators=(",", ":")).encode()
+    head += b" " * (-len(head) % 8)
+    return [struct.pack("<Q", len(head)), head, *parts]
 
 
 def unpack(data: bytes) -> tuple[Json, Arrays]:
     with parsing("not a whole guagua-py file"):
         arrays = safetensors.numpy.load(data)
         (size,) = struct.unpack_from("<Q", data)
-        content = json.loads(json.loads(data[8 : 8 + size])["__metadata__"]["guagua"])
+        if _DESCRIPTION in arrays:
+            content = json.loads(arrays.pop(_DESCRIPTION).tobytes())
+        else:
+            content = json.loads(json.loads(data[8 : 8 + size])["__metadata__"]["guagua"])
         if content["crc32"] != _checksum(content["content"], arrays):
             raise FormatError("its checksum does not match")
         return dict(content["content"]), arrays
+
+
+def array_to_json(array: Array) -> Json:
+    """Returns a compressed form of a large array that is mostly zeros, for a JSON message."""
+    data = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
+    return {"type": array.dtype.str, "shape": array.shape, "data": data}
+
+
+def array_from_json(content: Json) -> Array:
+    kind = np.dtype(content["type"])
+    size = math.prod(content["shape"]) * kind.itemsize
+    data = zlib.decompressobj().decompress(base64.b64decode(content["data"]), size + 1)
+    return np.frombuffer(data, kind).reshape(content["shape"])
 
 
 def _checksum(description: Json, arrays: Arrays) -> int:

@@ -12,6 +12,7 @@ from guagua_py.wire import Array, Json
 from nn.data.cells import CellRules, to_coded, to_numbers
 from nn.data.columns import Vocabulary, spell
 from nn.data.spellings import BOOLEANS
+from nn.data.times import holds_times, to_times
 from nn.formats import model_file
 from nn.training.in_process import train_frame
 
@@ -40,7 +41,13 @@ _KEYS = {
 }
 _TEXT_TYPES = re.compile("(large_)?(str|binary)|cat|enum|dictionary")
 # `fit` writes the table itself, so of its description only these are open to the user.
-_OPEN_INPUT_KEYS = "input.missing", "input.categorical", "input.split.size"
+_OPEN_INPUT_KEYS = (
+    "input.missing",
+    "input.categorical",
+    "input.times",
+    "input.time.format",
+    "input.split.size",
+)
 
 
 class _Network(BaseEstimator):  # type: ignore[misc]
@@ -196,7 +203,10 @@ def _series(name: str, column: Any, is_declared: bool) -> pl.Series:
     """Makes the column a category if the user or its type says so, or if a cell is no number."""
     cells, rules = np.asarray(column), CellRules()
     is_text = is_declared or bool(_TEXT_TYPES.match(str(column.dtype).lower()))
-    if cells.dtype.kind in "cmM" and not is_text:
+    if not is_declared and holds_times(cells):
+        seconds = pl.Series(name, to_times(column, rules)).fill_nan(None)
+        return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+    if cells.dtype.kind in "cm" and not is_text:
         raise ValueError(f"The column {name!r} holds {cells.dtype} values. Derive numbers from it.")
     if cells.dtype.kind in "biuf" and not is_text:
         if np.isinf(cells).any():

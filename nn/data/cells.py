@@ -43,6 +43,7 @@ class CellRules:
     decimal: str = "."
     is_formatted: bool = False
     """This says whether numbers may be written as spreadsheets show them."""
+    time_format: str | None = None
 
     @cached_property
     def texts(self) -> set[str]:
@@ -123,7 +124,7 @@ def _as_written(cell: Any) -> Any:
 
 def to_numbers(column: Any, rules: CellRules) -> Array:
     """Returns `rules.number` of each cell of a NumPy, pandas or polars column."""
-    if not _is_polars(column):
+    if not is_polars(column):
         cells = np.asarray(column)
         if cells.dtype.kind in "biuf":
             return _checked(cells, rules)
@@ -146,14 +147,14 @@ def to_numbers(column: Any, rules: CellRules) -> Array:
     # What polars takes for no number is left to the rule, which sees each distinct text once.
     others = np.flatnonzero(np.isnan(values))
     values = _checked(values, rules).copy()
-    distinct, codes = _distinct_texts(texts.gather(others))
+    distinct, codes = distinct_texts(texts.gather(others))
     values[others] = np.array([rules.number(text) for text in distinct])[codes]
     return values
 
 
 def to_coded(column: Any, rules: CellRules) -> Coded:
     """Returns `rules.level` of each cell of a NumPy, pandas or polars column."""
-    distinct, codes = (_distinct_texts if _is_polars(column) else _distinct_cells)(column)
+    distinct, codes = (distinct_texts if is_polars(column) else distinct_cells)(column)
     return Coded([rules.level(cell) for cell in distinct], codes)
 
 
@@ -172,7 +173,7 @@ def to_texts(column: Any) -> Any:
     return cells.cast(pl.String).fill_null("")
 
 
-def _is_polars(column: Any) -> bool:
+def is_polars(column: Any) -> bool:
     return type(column).__module__.startswith("polars.")
 
 
@@ -194,7 +195,7 @@ def _checked(numbers: Array, rules: CellRules) -> Array:
     return np.where(abs(numbers) > LARGEST, inf, numbers)
 
 
-def _distinct_texts(column: Any) -> tuple[list[str], Array]:
+def distinct_texts(column: Any) -> tuple[list[str], Array]:
     """Returns a polars column's distinct cells as text, and each row's place among them."""
     import polars as pl
 
@@ -203,7 +204,7 @@ def _distinct_texts(column: Any) -> tuple[list[str], Array]:
     return distinct.to_list(), texts.cast(pl.Enum(distinct)).to_physical().to_numpy()
 
 
-def _distinct_cells(column: Any) -> tuple[list[Any], Array]:
+def distinct_cells(column: Any) -> tuple[list[Any], Array]:
     """Returns a NumPy or pandas column's distinct cells, and each row's place among them."""
     if hasattr(column, "factorize"):  # pandas finds them many times faster.
         codes, present = column.factorize()

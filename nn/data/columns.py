@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -99,9 +100,13 @@ class Vocabulary:
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
         self._exact = {name: place for place, name in enumerate(names)}
-        self._folded: dict[str, int | None] = {}
-        for place, name in enumerate(names):
-            self._folded[_folded(name)] = None if _folded(name) in self._folded else place
+
+    @cached_property
+    def _folded(self) -> dict[str, int | None]:
+        places: dict[str, int | None] = {}
+        for place, folded in enumerate(map(_folded, self.names)):
+            places[folded] = None if folded in places else place
+        return places
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)

@@ -5,6 +5,7 @@ import re
 from guagua_py.config import Key
 from guagua_py.values import FLAG, FRACTION, TEXT, TEXTS, Kind, choice, integer, number
 from nn.data.profile.levels import MAX_CATEGORIES
+from nn.data.times import checked_format
 
 
 def _character(text: str) -> str:
@@ -28,6 +29,7 @@ def _encoding(text: str) -> str:
 
 
 _DELIMITER = Kind("one character, `tab`, or an escape such as `\\u0001`", _character)
+_TIME_FORMAT = Kind("a pattern with a year, such as `%d/%m/%Y`, or s, ms, us or ns", checked_format)
 _QUOTE = Kind("one character or none", lambda t: "none" if t.strip() == "none" else _character(t))
 
 
@@ -39,6 +41,9 @@ DIALECT_KEYS = (
     Key("input.decimal", choice(".", ","), ".", "The decimal mark."),
     Key("input.number.format", choice("plain", "spreadsheet"), "plain",
         "`spreadsheet` also reads `1,234.50`, `$12`, `5%` (as 0.05) and `(3.00)` (as -3)."),
+    Key("input.time.format", _TIME_FORMAT, None,
+        "A pattern such as `%d/%m/%Y %H:%M` for times that are not in ISO 8601, or the unit of "
+        "numbers that count from 1970: `s`, `ms`, `us` or `ns`. If unset, their size decides."),
     Key("input.quote", _QUOTE, '"', "What encloses a field that holds the delimiter."),
     Key("input.escape", _QUOTE, None,
         "What escapes a quote inside quotes, such as `backslash`. "
@@ -79,6 +84,8 @@ INPUT_KEYS = (
     Key("input.ignore", TEXTS, [], "Columns that are no inputs, such as identifiers."),
     Key("input.categorical", TEXTS, [],
         "Columns that hold categories. `auto` takes those with no number in their first rows."),
+    Key("input.times", TEXTS, [],
+        "Columns of text or numbers that hold times. Typed dates and timestamps need no mention."),
     Key("input.bad.rows", integer(0), 0, "How many bad rows may be skipped. They are reported."),
     Key("input.split.size", integer(1, 2**60), None,
         "The bytes in a split. If unset, it grows with the root of the data's size."),
@@ -93,15 +100,18 @@ INPUT_KEYS = (
 ENCODING_KEYS = (
     Key("encode.numbers", choice("bins", "zscore", "woe", "none"), "bins",
         "`bins` is the z-score plus piecewise-linear quantile bins; `woe` is weight of evidence."),
-    Key("encode.categories", choice("onehot", "embedding", "woe"), "onehot",
-        "`embedding` gives each level of a column with over 8 levels a trained vector of 8."),
+    Key("encode.categories", choice("statistics", "onehot", "embedding", "woe"), "statistics",
+        "`statistics` is `onehot`, but a column with over 20 values, and pairs with it, get counts "
+        "and label statistics. `embedding` gives each level of a column with over 8 levels a "
+        "trained vector of 8. With `nn.graph` or `encode.numbers=none`, the default is `onehot`.",
+        earlier_default="onehot"),
     Key("encode.bins", integer(2, 1024), None,
         "The most bins for a column. If unset, it grows with the rows, up to 128; "
         "but continuous columns share 2,048, and get at least 16 each."),
     Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
     Key("encode.max.levels", integer(1, MAX_CATEGORIES), 500,
-        "The most levels for a category, and by default all for an embedding. "
-        "The rarest share one further level."),
+        "The most levels for a category; by default all for an embedding, and 32 beside label "
+        "statistics. The rarest share one further level."),
     Key("encode.min.count", integer(1), None,
         "The fewest rows that earn a category its own level. If unset, 1 to 10 by the rows."),
 )

@@ -76,6 +76,10 @@ class Categories(Vocabulary):
         place = self._plain.get(plain_spelling(name)) if place is None else place
         return default if place is None else place
 
+    def find_all(self, names: Sequence[str], default: int) -> list[int]:
+        exact = self._exact
+        return [exact[name] if name in exact else self.find(name, default) for name in names]
+
 
 def respellings(levels: Sequence[str], among: Sequence[str]) -> dict[str, str]:
     """Maps each text that has the value of a level, but is spelt otherwise, to that level."""

@@ -20,6 +20,7 @@ log = logging.getLogger("guagua")
 _LEAST_SHARE = 1e-4
 _HARMLESS_SHARE = 0.05
 _FEWEST_ROWS = 4
+_MOST_COMPARED = 1000
 _LEAST_EVIDENCE = 8  # Chance alone gives this much less than once in e^8, or 3,000, tables.
 
 
@@ -63,7 +64,7 @@ class UnknownCells:
 
     def counted(self, model: Model, batches: Iterable[Batch]) -> Iterator[Batch]:
         """Passes the batches on, and counts their cells."""
-        steps, names = _level_steps(model), model.feature_names
+        steps, names = model.encoder.level_steps, model.feature_names
         for batch in batches:
             self.rows += batch.rows
             for name in names:
@@ -89,7 +90,7 @@ class UnknownCells:
         self.examples = other.examples | self.examples
 
     def warn(self, model: Model) -> None:
-        steps = _level_steps(model)
+        steps = model.encoder.level_steps
         for name, distribution in model.record.get("distributions", {}).items():
             missing, unseen = _trained_shares(distribution, steps.get(name))
             if _is_far_above(self.missing[name], self.rows, missing):
@@ -108,10 +109,6 @@ class UnknownCells:
                 )
 
 
-def _level_steps(model: Model) -> dict[str, Levels]:
-    return {step.column: step for step in model.encoder.steps if isinstance(step, Levels)}
-
-
 def _trained_shares(distribution: Json, step: Levels | None) -> tuple[float, float]:
     """Returns the shares of missing and of unseen cells in training, or upper bounds of them."""
     *counts, last = distribution["counts"]
@@ -120,7 +117,7 @@ def _trained_shares(distribution: Json, step: Levels | None) -> tuple[float, flo
         return last / rows, 0.0
     # Older models count only their commonest levels, so any other row may have been unseen.
     common = dict(zip(distribution["levels"], counts, strict=True))
-    missing = common.get("", min(last, *counts))
+    missing = common.get("", min([last, *counts]))
     unseen = last + sum(count for level, count in common.items() if step.is_unseen(level))
     return distribution.get("missing", missing) / rows, distribution.get("unseen", unseen) / rows
 
@@ -137,7 +134,7 @@ def _is_far_above(count: int, rows: int, trained: float) -> bool:
 
 
 def _beside_a_known_level(example: str, step: Levels) -> str:
-    levels = [level[:60] for level in step.levels if level]
+    levels = [level[:60] for level in step.levels[:_MOST_COMPARED] if level]
     nearest = difflib.get_close_matches(example[:60], levels, 1, cutoff=0)
     known = f"knows ones like {nearest[0]!r}" if nearest else "knows none"
     return f"One is {example[:60]!r}, and the model {known}."

@@ -10,7 +10,6 @@ from guagua_py.errors import GuaguaError, InputError
 from guagua_py.wire import Array
 from nn.data.cells import CellRules, to_texts
 from nn.data.columns import Batch, Coded
-from nn.data.encode.kinds.category import Levels
 from nn.evaluation.scoring import ScoredTable
 from nn.formats.portable import lookup_table
 from nn.model.model import Model
@@ -54,8 +53,8 @@ def require_parity(
 def _unlisted_spelling(model: Model, columns: dict[str, Array | Coded], row: int) -> str:
     """Names a cell of the row that the model understands and an export's table lacks, if any."""
     rules = CellRules(model.missing, model.precision)
-    for step in model.encoder.steps:
-        if isinstance(step, Levels) and isinstance(column := columns[step.column], Coded):
+    for step in model.encoder.level_steps.values():
+        if isinstance(column := columns[step.column], Coded):
             text = column.levels[column.codes[row]].strip()
             table, other = lookup_table(step, rules)
             if table.get(text, other) != (value := step.apply_one(rules.level(text))):

@@ -47,8 +47,9 @@ class Reasons:
 def typical_row(model: Model) -> Batch:
     """Returns a row of typical values, or of missing cells if the model keeps no statistics."""
     known = model.record.get("distributions", {})
-    cells = {
-        f.name: f.kind.typical(known[f.name]) if f.name in known else f.kind.missing
-        for f in model.features
-    }
-    return Batch(1, {name: one_cell(cell, model.precision) for name, cell in cells.items()})
+    cells = {}
+    for field in model.features:
+        kind, name = field.kind, field.name
+        cell = kind.typical(known[name]) if name in known else kind.missing
+        cells[name] = one_cell(cell, kind.precision(model.precision))
+    return Batch(1, cells)

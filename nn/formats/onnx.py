@@ -11,6 +11,7 @@ from guagua_py.wire import Array
 from nn.data.cells import CellRules
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Target
+from nn.data.encode.field import Field
 from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.category import Levels
 from nn.formats.portable import lookup_table, output_name, private_prefix
@@ -33,10 +34,7 @@ _COMBINATIONS = {"add": "Add", "average": "Add", "product": "Mul", "max": "Max",
 
 def to_bytes(model: Model) -> bytes:
     graph = _Graph(model)
-    inputs = [
-        _declare(field.name, graph.type if field.kind.is_numeric else TensorProto.STRING)
-        for field in model.features
-    ]
+    inputs = [_declare(field.name, _input_type(field, model)) for field in model.features]
     outputs = graph.results(graph.network())
     exported = helper.make_model(
         helper.make_graph(graph.nodes, "guagua-nn", inputs, outputs, graph.constants),
@@ -69,6 +67,11 @@ def _declare(name: str, element_type: int, *width: int) -> Any:
     return helper.make_tensor_value_info(name, element_type, ["rows", *width])
 
 
+def _input_type(field: Field, model: Model) -> int:
+    kind = field.kind.precision(model.precision) if field.kind.is_numeric else object
+    return int(helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
+
+
 def _int64s(*numbers: int) -> Array:
     return np.array(numbers, np.int64)
 
@@ -83,6 +86,7 @@ class _Graph:
         self._model = model
         self._prefix = private_prefix(model)
         self._markers = CellRules(model.missing, model.precision)
+        self._kinds = {field.name: field.kind for field in model.features}
         self._derived: dict[str, str] = {}
 
     def node(self, operator: str, *inputs: Any, name: str = "", **attributes: Any) -> str:
@@ -153,8 +157,11 @@ class _Graph:
             return self._lookup(step)
         xs, gaps = zip(*map(self._numbers, step.columns), strict=True)
         x, blank = (xs, (np.nan,) * len(xs)) if len(xs) > 1 else (xs[0], np.nan)
-        missing = reduce(lambda a, b: self.node("Or", a, b), gaps)
-        return self.node("Where", missing, step.apply_one(blank), step.to_onnx(self.node, x))
+        missing, value = (
+            reduce(lambda a, b: self.node("Or", a, b), gaps),
+            step.to_onnx(self.node, x),
+        )
+        return self.node("Where", missing, step.apply_one(blank), self._number(value))
 
     def _numbers(self, column: str) -> tuple[str, str]:
         """Returns a raw or derived column as a matrix, and which of its cells are missing."""
@@ -162,8 +169,11 @@ class _Graph:
             return derived, self.node("IsNaN", derived)
         x = self.node("Unsqueeze", column, _int64s(1))
         missing = self.node("IsNaN", x)
-        for code in self._markers.codes:
-            missing = self.node("Or", missing, self.node("Equal", x, code))
+        kind = self._kinds[column]
+        for code in np.array(
+            kind.markers(self._model.rules), kind.precision(self._model.precision)
+        ):
+            missing = self.node("Or", missing, self.node("Equal", x, np.array(code)))
         return x, missing
 
     def _lookup(self, step: Levels) -> str:

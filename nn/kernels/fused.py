@@ -184,6 +184,7 @@ class FusedKernel:
             _floats(trainee.weights, program.weight_count),
             None if trainee.average is None else _floats(trainee.average, program.dense_count),
             _floats(trainee.level_squares, program.level_count),
+            None if program.signs is None else _floats(program.signs, program.weight_count),
             pointer(totals),
         )
         trainee.state = adam.state()

@@ -5,7 +5,7 @@ point downhill, as in Encog.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, NamedTuple
 
@@ -200,6 +200,8 @@ class Program:
     row_width: int
     flat_spot: float = 0.0
     """Encog adds this to a sigmoid's slope."""
+    signs: Array | None = field(default=None, compare=False)
+    """In training, each weight must keep its sign in this float32 vector, unless that is 0."""
 
     @cached_property
     def weight_count(self) -> int:

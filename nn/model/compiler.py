@@ -84,7 +84,8 @@ def _operation(
             return Read((), _size(sum(feature.size for feature in features)), tuple(features))
         case Embedding(column=name, size=size):
             levels = [f for f in encoder.features if f.kind == "level"]
-            found = Vocabulary([encoder.steps[f.column].column for f in levels]).find(name)
+            names = [encoder.sources(encoder.steps[f.column])[0] for f in levels]
+            found = Vocabulary(names).find(name)
             _require(found is not None, f"{name!r} is not a one-hot categorical column")
             return Embed((), _size(size), levels[found].column, levels[found].size)
         case Dense(size=size, activation=activation, dropout=dropout):
@@ -165,6 +166,18 @@ def draw_weights(program: Program, seed: int) -> Array:
             limit = math.sqrt(6 / (fan_in + operation.width))
             matrix[:] = random.uniform(-limit, limit, matrix.shape) * np.append(live, 1)
     return weights
+
+
+def start_small(program: Program, weights: Array, bias: float) -> None:
+    """Shrinks a drawn network's first and last layers, so that it starts near the base rate.
+
+    Random weights on useless columns are noise that a small table cannot train away.
+    """
+    layers = zip(program.operations, program.matrices(weights), strict=True)
+    next(matrix for operation, matrix in layers if isinstance(operation, Affine))[:] *= 0.2
+    for head in program.heads:
+        program.matrices(weights)[head.place][:] *= 0.3
+    program.matrices(weights)[program.heads[0].place][0, -1] = bias
 
 
 def _features(program: Program, layer: Affine) -> list[Feature]:

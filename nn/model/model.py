@@ -86,7 +86,7 @@ class Model:
         if isinstance(rows, Mapping) and (cells := self._row_reader.cells(rows)):
             row = self.encoder.encode_one(cells, self.precision)
             return self.score_encoded(Rows(row, _FIRST_ROW))
-        return self.score(to_batch(rows, self.features, self._rules))
+        return self.score(to_batch(rows, self.features, self.rules))
 
     def score(self, batch: Batch) -> Array:
         outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
@@ -113,15 +113,16 @@ class Model:
         return outputs
 
     @cached_property
-    def _rules(self) -> CellRules:
+    def rules(self) -> CellRules:
         """Python's text has a decimal point, so formats with a decimal comma do not carry over."""
         is_formatted = self.settings.get("input.number.format") == "spreadsheet"
         has_points = self.settings.get("input.decimal", ".") == "."
-        return CellRules(self.missing, self.precision, ".", is_formatted and has_points)
+        times = self.settings.get("input.time.format")
+        return CellRules(self.missing, self.precision, ".", is_formatted and has_points, times)
 
     @cached_property
     def _row_reader(self) -> RowReader:
-        return RowReader(self.features, self._rules)
+        return RowReader(self.features, self.rules)
 
     @cached_property
     def _engine(self) -> tuple[Kernel, list[Any]]:

@@ -24,7 +24,7 @@ from pyspark.sql import Column, DataFrame, functions, types
 from guagua_py.errors import InputError
 from guagua_py.launch.submit import configure
 from guagua_py.storage import Storage
-from nn.data.columns import listed
+from nn.data.columns import Vocabulary, listed
 from nn.data.read.table import MAX_COLUMNS
 from nn.evaluation.metrics import predicted_classes
 from nn.formats import model_file, read_model
@@ -36,13 +36,8 @@ from nn.training.in_process import train_table
 _MODEL_FILE = "model.safetensors"
 _INPUTS = "guagua_inputs"
 _NUMBERS = types.NumericType, types.BooleanType
-_CATEGORIES = (
-    types.StringType,
-    types.BinaryType,
-    types.DateType,
-    types.TimestampType,
-    types.TimestampNTZType,
-)
+_CATEGORIES = types.StringType, types.BinaryType
+_TIMES = types.DateType, types.TimestampType, types.TimestampNTZType
 
 
 def _param(name: str, description: str) -> Param[Any]:
@@ -89,8 +84,10 @@ class NNEstimator(_Columns, Estimator["NNModel"], DefaultParamsReadable, Default
             others[weight] = _column(weight).cast("double")
         if both := inputs.keys() & others.keys():
             raise InputError(f"The column {both.pop()!r} is an input, and the label or the weight.")
+        given = self.getOrDefault(self.settings)
+        times = Vocabulary(configure(NNApplication, given)["input.times"])
         texts = [name for name in widths if isinstance(_kind(dataset, name), _CATEGORIES)]
-        given = {"input.categorical": texts, **self.getOrDefault(self.settings)}
+        given = {"input.categorical": [x for x in texts if times.find(x) is None], **given}
         given |= {"input.label": label, "input.weight": weight}
         with staged_job(dataset.sparkSession.sparkContext, given) as (values, _):
             rows = dataset.select(*(cells.alias(name) for name, cells in (others | inputs).items()))
@@ -184,7 +181,7 @@ def _cells(dataset: DataFrame, name: str) -> Column:
         return vector_to_array(_column(name))
     if isinstance(kind, types.ArrayType) and isinstance(kind.elementType, _NUMBERS):
         return _column(name).cast("array<double>")
-    if not isinstance(kind, (*_NUMBERS, *_CATEGORIES)):
+    if not isinstance(kind, (*_NUMBERS, *_CATEGORIES, *_TIMES)):
         raise InputError(f"The column {name!r} is of type {kind.simpleString()}. Make it a number.")
     return _column(name)
 

@@ -5,18 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from guagua_py.api import Share
+from guagua_py.api import Draft, Share
 from guagua_py.config import PREFIX, Settings
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Json
 from nn.data.columns import Batch
 from nn.data.profile.sample import Sample
+from nn.data.read.bad_rows import BadRows
+from nn.params import NNParams
 from nn.tools.column_checks import preview, suspicion
 from nn.training.application import NNApplication
 from nn.training.spec.inputs import Inputs, initial_model
+from nn.training.spec.preparation import Preparation
 from nn.training.spec.profiling import DataProfile
-from nn.training.spec.training_spec import TrainingSpec, make_spec
+from nn.training.spec.training_spec import TrainingSpec
 
 _PROCESS_BYTES = 200 << 20  # The interpreter, the libraries and one block being parsed.
 _USUALLY_SINGLE = ("nn.hidden.nodes", "input.dir", "validation.dir", "input.label", "nn.task")
@@ -41,7 +44,15 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
         splits = range(len(source.splits))
         profile.read(storage, part, splits, keep if part == "train" else lambda *_: None)
     start, pace = initial_model(storage, options), application.strategy.pace
-    spec = make_spec(options, inputs, profile, start, pace)
+    preparation, bundle = Preparation(options, inputs), profile.to_bundle()
+    outcome = preparation.advance(None, [NNParams(notes=bundle[0], arrays=bundle[1])], start, pace)
+    while isinstance(outcome, Draft):
+        source, quiet = inputs.sources["train"], BadRows(options.input.bad_rows, is_quiet=True)
+        batches = source.read(storage, planned.table, quiet, range(len(source.splits)))
+        notes, arrays = preparation.answer(outcome.constants, bundle, batches)
+        results = [NNParams(notes=notes, arrays=arrays)]
+        outcome = preparation.advance(outcome.constants, results, start, pace)
+    spec = outcome.spec
     features, summaries = table.having("feature"), profile.statistics["train"].columns
 
     def shown(role: str) -> list[Any]:
@@ -62,7 +73,8 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
         "classes": spec.encoder.targets[0].classes,
         "plan": spec.describe(),
         "columns": [
-            {"name": f.name, "kind": f.kind.name} | summaries[f.name].describe() for f in features
+            {"name": f.name, "kind": f.kind.name} | f.kind.describe(summaries[f.name])
+            for f in features
         ],
         "warnings": _warnings(sample, profile, inputs, spec),
         "memory_per_worker": _memory(options.workers, planned, spec),
@@ -84,7 +96,7 @@ def _warnings(
     return [
         f"Column {field.name} {reason}. Consider guagua.input.ignore."
         for field in inputs.table.having("feature")
-        if (reason := suspicion(summaries[field.name], columns[field.name], target, labels))
+        if (reason := suspicion(field, summaries[field.name], columns[field.name], target, labels))
     ]
 
 

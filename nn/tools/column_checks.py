@@ -8,8 +8,10 @@ from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded, as_number
 from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field
-from nn.data.profile.numbers import NumberSummary
+from nn.data.encode.kinds import NUMBER
+from nn.data.profile.levels import LevelSummary
 from nn.data.profile.summary import Summary
+from nn.tools.identifiers import is_key
 
 _LEAK = 0.98
 
@@ -36,18 +38,21 @@ def preview(batch: Batch, fields: list[Field]) -> list[list[object]]:
     return [list(row) for row in zip(*map(cells, fields), strict=True)]
 
 
-def suspicion(summary: Summary, values: Array, target: Target, labels: Array) -> Suspicion | None:
+def suspicion(
+    field: Field, summary: Summary, values: Array, target: Target, labels: Array
+) -> Suspicion | None:
     """Judges a column by its summary, and by the `values` and `labels` of a sample of rows."""
-    is_number = isinstance(summary, NumberSummary)
+    is_number = field.kind.is_numeric
     if summary.is_constant:
         return Suspicion.CONSTANT
     values, labels = values[~np.isnan(labels)], labels[~np.isnan(labels)]
     if len(values) < 30:
         return None
     distinct, groups = np.unique(values, return_inverse=True)
-    if len(distinct) >= 0.98 * len(values) and (
-        not is_number or (values == np.round(values)).all()
-    ):
+    if isinstance(summary, LevelSummary):
+        if is_key(np.fromiter(summary.values(), int), is_whole=False):
+            return Suspicion.IDENTIFIER
+    elif field.kind is NUMBER and len(distinct) >= 0.98 * len(values) and not (values % 1).any():
         return Suspicion.IDENTIFIER
     if _explained(values, groups, is_number, target, labels) > _LEAK:
         return Suspicion.LEAK

@@ -5,17 +5,20 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from nn.data.amounts import amount
 from nn.data.columns import Vocabulary
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
-from nn.data.profile.levels import MAX_CATEGORIES
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.guessing import MISSING_MARKERS
 from nn.data.read.preview import Preview
 from nn.data.read.reader import CellType
 from nn.data.read.schema import UNNAMED_INDEX, numbered, require_flat
 from nn.tools.advice import Advice, Tally, excerpt_of
+from nn.tools.identifiers import is_key
+from nn.tools.time_columns import take_times
 
 _STRAY_SHARE = 0.02
 _MOST_CODES = 20
@@ -38,7 +41,9 @@ def type_columns(advice: Advice, preview: Preview) -> None:
     vocabulary, wanted = Vocabulary(known), advice.options.fitting.labels or ()
     labels = [known[vocabulary.require(name, "--label", preview.head.path)] for name in wanted]
     require_flat(preview, labels)
-    cells, infinities = _count_cells(advice, preview, [*labels, *_inputs(advice, preview, labels)])
+    cells, infinities, is_whole = _count_cells(
+        advice, preview, [*labels, *_inputs(advice, preview, labels)]
+    )
     is_number = preview.dialect.is_number
     words = {
         name: Counter({text: n for text, n in counts.items() if not is_number(text)})
@@ -48,6 +53,7 @@ def type_columns(advice: Advice, preview: Preview) -> None:
     markers = _markers(words, cells, labels) | {x for found in infinities.values() for x in found}
     advice.propose("input.missing", sorted(markers), "These stand for missing cells.")
     categorical, missing = [], advice.options.missing
+    times = take_times(advice, {name: cells[name] for name in cells if name not in labels})
     errors = {
         name: [text for text in texts if text in missing and _ERROR.fullmatch(text)]
         for name, texts in (words | infinities).items()
@@ -59,13 +65,15 @@ def type_columns(advice: Advice, preview: Preview) -> None:
         if name in labels:
             if len(labels) == 1 and words[name].total() > counts.total() / 2:
                 _join_spellings(advice, counts)
+        elif name in times:
+            continue
         elif not counts:
             advice.leave_out(name, "is empty")
         elif _has_only_strays(counts, words[name]):
             continue
         elif words[name] or any(re.fullmatch(r"0\d+", text) for text in counts):
             categorical.append(name)
-            if why := _why_no_category(counts, words[name]):
+            if why := _why_no_category(counts, words[name], is_whole):
                 advice.leave_out(name, why)
     advice.propose_ignoring()
     kept = [name for name in categorical if name not in advice.left_out]
@@ -89,6 +97,8 @@ def _inputs(advice: Advice, preview: Preview, labels: list[str]) -> list[str]:
         name = known[place]
         if head.types[place : place + 1] == [CellType.OTHER]:
             advice.leave_out(name, "is nested, or holds neither numbers nor text")
+        elif head.types[place : place + 1] == [CellType.TIME] and name not in options.categorical:
+            continue  # Its type says all that is needed.
         elif _is_index(preview, name, place) and not options.features:
             advice.leave_out(name, "is the index of a data frame")
         else:
@@ -104,23 +114,31 @@ def _is_index(preview: Preview, name: str, place: int) -> bool:
     return name in preview.head.index_names or bool(UNNAMED_INDEX.fullmatch(name))
 
 
-def _count_cells(advice: Advice, preview: Preview, columns: list[str]) -> tuple[_Cells, _Cells]:
-    """Counts the texts of the columns, but only the infinities of inputs that are typed numbers."""
+def _count_cells(
+    advice: Advice, preview: Preview, columns: list[str]
+) -> tuple[_Cells, _Cells, bool]:
+    """Counts the texts of the columns, but only the infinities of inputs that are typed numbers.
+
+    It also returns whether it read the whole table.
+    """
     names, labels = preview.names or numbered(preview.width), advice.options.fitting.labels or ()
     numbers = {name for place, name in enumerate(names) if preview.head.holds_numbers(place)}
     numbers -= set(columns[: len(labels)])
     cells = {name: Counter[str]() for name in columns if name not in numbers}
     infinities = {name: Counter[str]() for name in columns if name in numbers}
     table = preview.table(names, [Field(name, "feature", CATEGORY) for name in cells], "float64")
-    for batch in excerpt_of(advice.options, preview, replace(table, keep=[*infinities]), Tally()):
+    excerpt = excerpt_of(advice.options, preview, replace(table, keep=[*infinities]), Tally())
+    for batch in excerpt:
         for name, counts in cells.items():
             column = batch.coded(name)
-            counts.update(column.translate(column.levels, object).tolist())
+            rows = np.bincount(column.codes, minlength=len(column.levels)).tolist()
+            for text, count in zip(column.levels, rows, strict=True):
+                counts[text] += count
             del counts[""]
         for name, counts in infinities.items():
             if (typed := batch.kept[name]).dtype.is_float():
                 counts.update(map(str, typed.filter(typed.is_infinite())))
-    return cells, infinities
+    return cells, infinities, excerpt.is_whole
 
 
 def _take_amounts(
@@ -216,19 +234,22 @@ def _has_only_strays(counts: Counter[str], words: Counter[str]) -> bool:
     return is_rare and numbers > min(_MOST_CODES, rows / 2) and not has_amounts
 
 
-def _why_no_category(counts: Counter[str], words: Counter[str]) -> str | None:
+def _why_no_category(counts: Counter[str], words: Counter[str], is_whole: bool) -> str | None:
     """Returns why a column with text in it is no category, or None if it is one."""
     rows, example = counts.total(), next(iter(words), "")[:40]
     if sum(n for text, n in words.items() if _DATE.fullmatch(text)) > rows / 2:
-        return f"holds dates or times, such as {example!r}: derive numbers from them"
+        return (
+            f"holds dates or times, such as {example!r}, in no one clear pattern: name it in "
+            "guagua.input.times, and the pattern in guagua.input.time.format"
+        )
     amounts = rows - words.total() + sum(n for t, n in words.items() if _AMOUNT.fullmatch(t))
     if words and amounts > 0.8 * rows and len(counts) > min(_MOST_CODES, rows / 2):
         return (
             f"holds amounts, but {example!r} is not a plain number: rewrite such cells, or list "
             "them in guagua.input.missing"
         )
-    if len(counts) > MAX_CATEGORIES / 2 or (rows >= 30 and len(counts) > rows / 2):
-        return f"has {len(counts):,} values in {rows:,} rows, like an identifier or free text"
+    if is_key(np.fromiter(counts.values(), int), is_whole):
+        return f"has {len(counts):,} values in {rows:,} rows, like a row's own key or free text"
     return None
 
 

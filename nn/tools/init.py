@@ -11,16 +11,22 @@ from guagua_py.storage import Storage
 from nn.data.columns import Vocabulary, as_number, listed
 from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field, empty_statistics
+from nn.data.encode.kinds import NUMBER
+from nn.data.encode.kinds.category import is_identifier
 from nn.data.encode.labels import fit_target, label_counts, stray_labels
+from nn.data.profile.levels import LevelSummary
 from nn.data.profile.sample import Sample
 from nn.data.profile.statistics import Statistics
 from nn.data.read.bad_rows import no_good_rows
 from nn.data.read.preview import Preview, guess_settings, preview_files, select
+from nn.data.read.reader import CellType
 from nn.data.read.schema import training_table
+from nn.data.read.table import Table
 from nn.data.read.table_files import TABLE_PREFIX, find_files
 from nn.tools.advice import Advice, Tally, excerpt_of
 from nn.tools.column_checks import Suspicion, suspicion
 from nn.tools.column_types import type_columns
+from nn.tools.identifiers import why_codes
 
 _MOST_BAD_SHARE = 0.5
 _KEY_NAME = re.compile(r"\d+|(?i:(.*[\W_])?(id|key|no|nr|number|index|row)|unnamed.*)|.*[a-z]I[dD]")
@@ -94,15 +100,46 @@ def _judge_rows(advice: Advice, preview: Preview) -> None:
     if not others:
         _describe_label(advice, target, labels[0], statistics)
     truth, columns = target.apply(sample.batch()), sample.columns()
+    types, codes = zip(table.names, preview.head.types, strict=False), dict[str, str]()
+    texts = {name for name, stored in types if stored is CellType.TEXT}
     for one in table.having("feature"):
-        doubt = suspicion(statistics.columns[one.name], columns[one.name], target, truth)
+        values = columns[one.name]
+        if one.kind is NUMBER and (
+            why := why_codes(one.name, values, one.name in texts, target, truth)
+        ):
+            codes[one.name] = why
+        doubt = suspicion(one, statistics.columns[one.name], values, target, truth)
         # Prices in cents are whole and distinct too, so the name has to agree.
         if doubt is Suspicion.IDENTIFIER and _KEY_NAME.fullmatch(one.name):
             advice.leave_out(one.name, doubt)
         elif doubt:
             advice.doubt(one.name, doubt)
     advice.propose_ignoring()
+    _describe_identifiers(advice, table, statistics, codes)
     training_table(preview, advice.options, "float64", None)  # Some column must be left.
+
+
+def _describe_identifiers(
+    advice: Advice, table: Table, statistics: Statistics, codes: dict[str, str]
+) -> None:
+    """Adds the numbers that are codes to the categories, and says which columns are identifiers."""
+    names, reason = advice.guesses.get("input.categorical", ([], ""))
+    lines = [reason] if reason else []
+    for one in table.having("feature"):
+        summary = statistics.columns[one.name]
+        if one.name in advice.left_out:
+            continue
+        if one.name in codes:
+            names = [*names, one.name]
+            lines.append(
+                f"The numbers in column {one.name} are taken for codes, {codes[one.name]}."
+            )
+        elif isinstance(summary, LevelSummary) and is_identifier(summary, advice.options.fitting):
+            lines.append(
+                f"Column {one.name} is an identifier: its {len(summary):,} values recur, so it "
+                "gets counts and label statistics."
+            )
+    advice.propose("input.categorical", names, "\n".join(lines))
 
 
 def _propose_two_classes(advice: Advice, label: Field, statistics: Statistics) -> bool:

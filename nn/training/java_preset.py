@@ -21,7 +21,7 @@ from nn.params import NNParams
 from nn.training.job.master import NNMaster
 from nn.training.job.messages import Report, Task, ValidationAnswer, ValidationRequest, mean
 from nn.training.job.preset import Preset
-from nn.training.job.state import MasterState, Scale
+from nn.training.job.state import MasterState
 from nn.training.job.strategy import Contribution, Merged
 from nn.training.job.validation import Validation
 from nn.training.job.worker import NNWorker
@@ -29,6 +29,7 @@ from nn.training.spec.hyperparameters import Pace, choose_hyperparameters
 from nn.training.spec.inputs import Inputs, initial_model
 from nn.training.spec.network import adopted_encoder, choose_graph, plain_encoder
 from nn.training.spec.options import NetworkOptions, TrainingOptions
+from nn.training.spec.preparation import Prepared
 from nn.training.spec.training_spec import TrainingSpec, require_consistent
 
 _INPUTS, _HIDDEN, _ACTIVATION, _FLAT_SPOT = 100, [2], "sigmoid", 0.1
@@ -38,14 +39,17 @@ _FIXED = {
     "encode.categories": "onehot",
     "input.categorical": [],
     "input.missing.labels": "error",
+    "input.times": [],
     "nn.average": 0.0,
     "nn.batch.size": 0,
     "nn.class.weights": [],
+    "nn.monotone": [],
     "nn.strategy": "gradient_sum",
     "nn.wire.precision": "float64",
     "stop.metric": "loss",
 }
 _DEFAULTS = {
+    "encode.categories": _FIXED["encode.categories"],
     "encode.numbers": _FIXED["encode.numbers"],
     "iteration.count": 50,
     "nn.activation": _ACTIVATION,
@@ -75,7 +79,7 @@ def _java_spec(options: TrainingOptions, inputs: Inputs, start: Model | None) ->
     hyper = choose_hyperparameters(options, training_rows=0, pace=Pace())
     spec = TrainingSpec(
         encoder=encoder,
-        graph=choose_graph(options, encoder, hyper.dropout, start, inputs.graph),
+        graph=choose_graph(options, encoder, hyper, start, inputs.graph),
         flat_spot=_FLAT_SPOT,
         bags=len(start.bags) if start else hyper.bags,
         hyper=hyper,
@@ -91,10 +95,8 @@ def _java_spec(options: TrainingOptions, inputs: Inputs, start: Model | None) ->
 class JavaMaster(NNMaster):
     _draw_weights = staticmethod(draw_encog_weights)
 
-    def _make_spec(
-        self, results: Sequence[NNParams], start: Model | None
-    ) -> tuple[TrainingSpec, Scale]:
-        return _java_spec(self._options, self._context.inputs, start), Scale(1.0, 1.0)
+    def _prepare(self, results: Sequence[NNParams], start: Model | None) -> Prepared:
+        return Prepared(_java_spec(self._options, self._context.inputs, start))
 
     def _read_report(self, result: NNParams, weights: Array) -> Report:
         """Gives each worker's errors the weight 1, since Java takes their plain mean."""

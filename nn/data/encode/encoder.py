@@ -1,7 +1,7 @@
 """The fitted preprocessing, which turns raw columns into the rows that a kernel reads."""
 
 from array import array
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from functools import cached_property
 from operator import itemgetter
@@ -14,6 +14,7 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, listed
 from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.category import Levels
 from nn.data.spellings import Categories
 from nn.kernels.operations import Feature
 
@@ -66,18 +67,33 @@ class Encoder:
     def features(self) -> list[Feature]:
         return [step.feature(place) for place, step in enumerate(self.steps)]
 
+    @cached_property
+    def level_steps(self) -> dict[str, Levels]:
+        """Returns, for each column of categories, the step that knows its values."""
+        steps = *self.derived.values(), *self.steps
+        return {step.column: step for step in steps if isinstance(step, Levels)}
+
     def sources(self, step: Step) -> list[str]:
         """Returns the raw columns on which a step depends."""
         groups = (self.sources(self.derived[n]) if n in self.derived else [n] for n in step.columns)
         return list(dict.fromkeys(name for group in groups for name in group))
 
-    def derive(self, batch: Batch, precision: str, without: Collection[str] = ()) -> Batch:
+    def derive(self, batch: Batch, precision: str) -> Batch:
         """Returns the batch with the derived columns. Those that it has already are kept."""
         whole = Batch(batch.rows, dict(batch.columns))
         for name, step in self.derived.items():
-            if name not in whole.columns and name not in without:
+            if name not in whole.columns:
                 whole.columns[name] = step.apply(whole).astype(precision)
         return whole
+
+    def groups(self, batch: Batch, name: str) -> Array:
+        """Returns a derived column of whole numbers, and adds it and its sources to the batch."""
+        if name not in batch.columns:
+            for source in self.derived[name].columns:
+                if source in self.derived:
+                    self.groups(batch, source)
+            batch.columns[name] = self.derived[name].apply(batch).astype(np.intp)
+        return batch.numbers(name)
 
     def encode(self, batch: Batch, precision: str, labelled: bool = False) -> Array:
         """Returns encoded rows with a weight of 1. Their targets are 0 unless `labelled`."""

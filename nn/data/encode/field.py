@@ -1,12 +1,13 @@
 """A column that a job or a model uses."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
 from guagua_py.errors import FormatError
 from guagua_py.wire import Json
 from nn.data.encode.kinds import CATEGORY, KINDS, NUMBER, ColumnKind
+from nn.data.encode.kinds.base import Derived
 from nn.data.profile.statistics import Statistics
 
 
@@ -51,6 +52,18 @@ class Field:
         return cls(name, content["role"], KINDS[kind], content["classes"], content["is_optional"])
 
 
-def empty_statistics(fields: Iterable[Field]) -> Statistics:
+def parts_of(fields: Sequence[Field]) -> Derived:
+    """Returns the numbers that the features' kinds derive from them."""
+    parts = Derived({field.name for field in fields})
+    for kind in KINDS.values():
+        names = [f.name for f in fields if f.role == "feature" and f.kind == kind]
+        for name, step in kind.parts(names).items():
+            parts.add(name, step)
+    return parts
+
+
+def empty_statistics(fields: Sequence[Field]) -> Statistics:
     """Returns statistics of no rows yet, with the summary that each field's kind asks for."""
-    return Statistics({field.name: field.kind.summary_type() for field in fields})
+    summaries = {field.name: field.kind.summary_type() for field in fields}
+    parts = {name: step.apply for name, step in parts_of(fields).items()}
+    return Statistics(summaries | {name: NUMBER.summary_type() for name in parts}, parts)

@@ -3,21 +3,28 @@
 import logging
 import sys
 from bisect import bisect_right
+from collections import Counter
 from collections.abc import Sequence
 
 from guagua_py.errors import InputError
 from guagua_py.wire import Json
-from nn.data.encode.encoder import Encoder
-from nn.data.encode.field import Field
+from nn.data.encode.encoder import Encoder, Target
+from nn.data.encode.field import Field, parts_of
+from nn.data.encode.kinds import NUMBER
 from nn.data.encode.kinds.base import Derived, Fitting, Step
-from nn.data.encode.kinds.category import Levels
+from nn.data.encode.kinds.category import Levels, is_identifier
 from nn.data.encode.kinds.options import EncodingOptions
+from nn.data.encode.kinds.time import is_telling
 from nn.data.encode.labels import describe_strays, fit_target, label_counts, stray_labels
 from nn.data.profile.levels import LevelSummary
-from nn.data.profile.statistics import WOE_NEEDS_TWO_CLASSES, Statistics
+from nn.data.profile.statistics import Statistics
 from nn.data.spellings import respellings
 
 log = logging.getLogger("guagua")
+
+MAX_IDENTIFIER_VALUES = 1_000_000
+"""The identifiers of a table share so many values, or fewer with several classes."""
+_MOST_CLASSES = 7
 
 
 def fit_encoder(
@@ -36,23 +43,29 @@ def fit_encoder(
     counts = label_counts(labels[0], statistics)
     if not (options.task(0) or labels[0].classes) and (strays := stray_labels(counts)):
         log.warning(f"{describe_strays(labels[0].name, counts, strays)}.")
-    classes: list[Statistics] = []
-    if options.uses_woe:
-        if len(targets) != 1 or len(targets[0].classes) != 2:
-            raise InputError(WOE_NEEDS_TWO_CLASSES)
-        classes = [statistics.by_class.get(name, statistics.empty()) for name in targets[0].classes]
-
+    if options.uses_woe and (len(targets) != 1 or len(targets[0].classes) != 2):
+        raise InputError("Weight of evidence (woe) needs one label with two classes.")
+    classes = _described_classes(targets[0], counts or Counter())
+    summaries = (statistics.columns[field.name] for field in _features(fields))
+    sizes = [len(x) for x in summaries if isinstance(x, LevelSummary) and is_identifier(x, options)]
+    most_values = _equal_share(sizes, 2 * MAX_IDENTIFIER_VALUES // (1 + max(1, len(classes))))
     numbers = sum(field.kind.is_numeric for field in _features(fields))
 
+    parts = {
+        name: step for name, step in parts_of(fields).items() if is_telling(name, step, statistics)
+    }
     derived = Derived({field.name for field in fields})
 
     def fit_steps(most_bins: int) -> list[Step]:
         derived.clear()
-        fitting = Fitting(options, rows, derived, classes, most_bins, max(numbers, 1))
+        fitting = Fitting(options, rows, derived, classes, most_bins, max(numbers, 1), most_values)
+        derived.update(parts)
+        kinds = {field.name: field.kind for field in _features(fields)}
+        kinds.update(dict.fromkeys(parts, NUMBER))
         return [
             step
-            for field in _features(fields)
-            for step in field.kind.fit(field.name, statistics.columns[field.name], fitting)
+            for name, kind in kinds.items()
+            for step in kind.fit(name, statistics.columns[name], fitting)
         ]
 
     steps = fit_steps(sys.maxsize)
@@ -65,10 +78,40 @@ def fit_encoder(
                 f"{most_inputs:,}. Where guagua.encode.bins and guagua.encode.max.levels are "
                 f"unset, a column gets at most {most} bins or levels."
             )
-    _warn_of_respellings(steps)
+    _warn_of_respellings([*derived.values(), *steps])
+    _warn_of_pooling(fields, statistics, options, most_values)
     # The C kernel wants plain values before the inputs that it looks up.
     steps.sort(key=lambda step: step.feature(0).kind != "value")
     return Encoder(steps, targets, derived)
+
+
+def _described_classes(target: Target, counts: Counter[str]) -> list[int]:
+    """Returns the classes of which identifiers get statistics: the positive or the commonest."""
+    places = range(len(target.classes))
+    if len(places) == 2:
+        return [1]
+    return sorted(sorted(places, key=lambda place: -counts[target.classes[place]])[:_MOST_CLASSES])
+
+
+def _equal_share(sizes: Sequence[int], total: int) -> int:
+    """Returns the highest limit on each size under which their sum is at most `total`."""
+    return bisect_right(range(1, total + 1), total, key=lambda n: sum(min(n, x) for x in sizes))
+
+
+def _warn_of_pooling(
+    fields: Sequence[Field], statistics: Statistics, options: EncodingOptions, most_values: int
+) -> None:
+    for field in _features(fields):
+        if isinstance(summary := statistics.columns[field.name], LevelSummary):
+            kept = min(
+                len(summary), most_values if is_identifier(summary, options) else sys.maxsize
+            )
+            if summary.pooled or kept < len(summary):
+                rows = summary.pooled + sum(sorted(summary.values(), reverse=True)[kept:])
+                log.warning(
+                    f"Column {field.name} has more values than a model can keep. Its {kept:,} "
+                    f"commonest stay apart, and the others are pooled, which is {rows:,} rows."
+                )
 
 
 def _warn_of_respellings(steps: Sequence[Step]) -> None:
@@ -89,12 +132,10 @@ def least_inputs(fields: Sequence[Field]) -> int:
 def fit_distributions(fields: Sequence[Field], statistics: Statistics, encoder: Encoder) -> Json:
     """Returns what a model keeps of each feature's training rows, for drift and reasons."""
     kept = {f.name: f.kind.distribution(statistics.columns[f.name]) for f in _features(fields)}
-    for step in encoder.steps:
-        if isinstance(step, Levels) and isinstance(
-            summary := statistics.columns.get(step.column), LevelSummary
-        ):
-            unseen = sum(n for level, n in summary.items() if step.is_unseen(level))
-            kept[step.column] |= {"missing": summary[""], "unseen": unseen}
+    for name, step in encoder.level_steps.items():
+        if isinstance(summary := statistics.columns.get(name), LevelSummary):
+            unseen = summary.pooled + sum(n for x, n in summary.items() if step.is_unseen(x))
+            kept[name] |= {"missing": summary[""], "unseen": unseen}
     return kept
 
 

@@ -1,5 +1,7 @@
 """A histogram that merges to the same bits in any order and grouping."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from guagua_py.wire import Array
@@ -53,13 +55,18 @@ class Histogram:
         bits = keys << np.uint64(shift)
         return np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float64), counts
 
+    def mapped(self, rising: Callable[[Array], Array]) -> "Histogram":
+        """Returns the histogram of a rising function of the values."""
+        values, counts = self.buckets()
+        shift = min(self._shift, 1)  # It stays inexact if it was.
+        return Histogram(_keys_of(rising(values)) >> np.uint64(shift), counts, shift)
+
     def _count_pending(self) -> None:
         if self._pending:
             values = np.sort(np.concatenate(self._pending))
             self._pending = []
             self._pending_count = 0
-            bits = (values.astype(np.float64) + 0.0).view(np.uint64)
-            keys = np.where(bits & _SIGN, ~bits, bits | _SIGN)  # Keys sort as their values do.
+            keys = _keys_of(values)
             fresh = Histogram()
             fresh._compress(
                 keys >> np.uint64(self._shift), np.ones(len(keys), np.int64), self._shift
@@ -75,3 +82,9 @@ class Histogram:
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
         self._keys, self._shift = keys[starts], shift
         self._counts = np.add.reduceat(counts, starts) if len(starts) else counts
+
+
+def _keys_of(values: Array) -> Array:
+    """Returns whole numbers that sort as the values do."""
+    bits = (values.astype(np.float64) + 0.0).view(np.uint64)
+    return np.where(bits & _SIGN, ~bits, bits | _SIGN)

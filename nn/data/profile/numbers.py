@@ -86,6 +86,15 @@ class NumberSummary(Summary):
         self.low, self.high = min(self.low, other.low), max(self.high, other.high)
         self.histogram.merge(other.histogram)
 
+    def rescaled(self, origin: float, unit: int) -> "NumberSummary":
+        """Returns the summary of `(x - origin) / unit`."""
+        shift = _scaled(origin)
+        squares = self.squares - 2 * shift * self.total + self.count * shift**2
+        sums = (self.total - self.count * shift) // unit, -(-squares // unit**2)
+        low, high = ((end - origin) / unit for end in (self.low, self.high))
+        histogram = self.histogram.mapped(lambda values: (values - origin) / unit)
+        return NumberSummary(self.count, self.missing, *sums, low, high, histogram)
+
     @property
     def mean(self) -> float:
         return (

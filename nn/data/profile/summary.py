@@ -37,6 +37,3 @@ class Summary(ABC):
     @classmethod
     @abstractmethod
     def from_bundle(cls, content: Any, arrays: Arrays) -> Self: ...
-
-    def require_bounded(self, column: str) -> None:  # noqa: B027
-        """Raises an `InputError` if the summary has outgrown its limit. Most have none."""

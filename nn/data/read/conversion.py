@@ -14,10 +14,12 @@ from nn.data.amounts import amount
 from nn.data.cells import CellRules
 from nn.data.columns import Batch, Coded, listed, spell
 from nn.data.encode.field import Field
+from nn.data.encode.kinds import TIME
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.reader import RawBatch
 from nn.data.read.table import Table
 from nn.data.spellings import Categories
+from nn.data.times import TIME_REMEDY
 
 _MISSING = "the {} is missing. Fill it in, or allow guagua.input.bad.rows."
 
@@ -109,6 +111,8 @@ def _bad_numbers(
         if np.isfinite(value):
             return f"the weight {value:g} is negative."
         text = str(cell).strip()[:60]
+        if fields[column].kind is TIME:
+            return f"{text!r} is not a time. {TIME_REMEDY}"
         if rules.is_too_large(cell):
             return f"{text!r} is too large a number. Fix it, or list it in guagua.input.missing."
         return f"{text!r} is not a number. {_remedy(text, role, rules)}"
@@ -132,7 +136,7 @@ def _remedy(text: str, role: str, rules: CellRules) -> str:
         return "Fix it, or set guagua.nn.task if the labels are classes."
     return (
         "Fix it, list it in guagua.input.missing, or name the column in "
-        "guagua.input.categorical or guagua.input.ignore."
+        "guagua.input.categorical, guagua.input.times or guagua.input.ignore."
     )
 
 

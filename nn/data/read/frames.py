@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from datetime import date
 from math import inf
 from typing import Any
 
@@ -12,10 +13,11 @@ from guagua_py.wire import Array
 from nn.data.cells import CellRules
 from nn.data.columns import Batch, Coded, Vocabulary, listed
 from nn.data.encode.field import Field
+from nn.data.encode.kinds import NUMBER
 
 log = logging.getLogger("guagua")
 
-_SCALARS = (str, float, int, type(None), np.generic)
+_SCALARS = (str, float, int, type(None), np.generic, date)
 _EXACT_IN_FLOAT64 = 2**53
 
 
@@ -50,8 +52,10 @@ def to_batch(rows: Any, fields: Sequence[Field], rules: CellRules) -> Batch:
         elif (is_bad := np.isinf(values)).any():
             row = int(is_bad.argmax())
             cell = np.asarray(cells)[row]
-            cause = f"{str(cell)[:60]!r}, which is not a number"
-            cause = "too large a number" if rules.is_too_large(cell) else cause
+            cause = f"{str(cell)[:60]!r}, which is not a {field.kind.name}"
+            cause = (
+                "too large a number" if rules.is_too_large(cell) and field.kind is NUMBER else cause
+            )
             raise InputError(f"The column {field.name!r} holds {cause}, in row {row}.")
     return Batch(len(given[0]), columns)
 

@@ -34,6 +34,8 @@ class InputOptions:
     weight: Annotated[str | None, "input.weight"]
     ignore: Annotated[list[str], "input.ignore"]
     categorical: Annotated[list[str], "input.categorical"]
+    times: Annotated[list[str], "input.times"]
+    time_format: Annotated[str | None, "input.time.format"]
     bad_rows: Annotated[int, "input.bad.rows"]
     split_size: Annotated[int | None, "input.split.size"]
     is_delimiter_given: Annotated[bool, Given("input.delimiter")]
@@ -55,6 +57,7 @@ class InputOptions:
             self.features,
             self.ignore,
             self.named_categories,
+            self.times,
             [self.weight],
         )
         return [name for names in roles for name in names or () if name]
@@ -74,6 +77,7 @@ class InputOptions:
             ignore_extra=self.extra_columns == "ignore",
             escape=None if self.escape in ("none", self.quote) else self.escape,
             is_formatted=self.number_format == "spreadsheet",
+            time_format=self.time_format,
         )
 
     @property

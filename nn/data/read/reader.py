@@ -24,7 +24,8 @@ class CellType(Enum):
     NUMBER = auto()
     BOOLEAN = auto()
     TEXT = auto()
-    """Dates and times count as text."""
+    """Durations and times of day count as text."""
+    TIME = auto()
     OTHER = auto()
     """The column is nested, or holds bytes that are not text."""
 
@@ -33,7 +34,9 @@ class CellType(Enum):
         name = str(arrow_type).removeprefix("dictionary<values=").removeprefix("large_")
         if name.startswith(("int", "uint", "float", "halffloat", "double", "decimal", "null")):
             return cls.NUMBER
-        if name.startswith(("string", "date", "time", "duration", "extension<arrow.json")):
+        if name.startswith(("date", "timestamp")):
+            return cls.TIME
+        if name.startswith(("string", "time", "duration", "extension<arrow.json")):
             return cls.TEXT
         return cls.BOOLEAN if name.startswith("bool") else cls.OTHER
 

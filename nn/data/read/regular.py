@@ -9,6 +9,7 @@ import polars as pl
 
 from nn.data.cells import LARGEST
 from nn.data.columns import as_number
+from nn.data.encode.kinds import NUMBER
 from nn.data.read.escapes import has_backslashed_quote, without_escapes
 from nn.data.read.table import Table
 from nn.data.read.text_file import BLANKS, TextFile, split_records
@@ -38,7 +39,7 @@ class RegularParser:
         self._numbers = {
             field.name: pl.Float32() if table.precision_of(field) == "float32" else pl.Float64()
             for field in table.fields
-            if field.kind.is_numeric and field.name in parsed
+            if field.kind is NUMBER and field.name in parsed
         }
         padded = [padding + marker for marker in self._dialect.missing for padding in ("", " ")]
         self._markers = padded if padded and not table.verbatim else None

@@ -8,7 +8,7 @@ from dataclasses import replace
 from guagua_py.errors import InputError
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
-from nn.data.encode.kinds import CATEGORY, NUMBER
+from nn.data.encode.kinds import CATEGORY, NUMBER, TIME
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import Preview
 from nn.data.read.reader import CellType
@@ -38,11 +38,16 @@ def training_table(
         ignored = columns("input.ignore", options.ignore)
         chosen = columns("input.features", options.features or ())
         categorical = set(columns("input.categorical", declared))
+        times = set(columns("input.times", options.times))
     except InputError as error:
         raise InputError(f"{error} {head.naming_hint}".strip()) from None
     claimed = [*labels, *weights, *ignored]
     if len(set(claimed)) < len(claimed):
         raise InputError("A column stands twice among guagua.input.label, .weight and .ignore.")
+    if both := sorted(times & {*categorical, *labels, *weights}):
+        raise InputError(f"guagua.input.times has {both[0]}, which is a category, label or weight.")
+    types = zip(names, head.types, strict=False)
+    times |= {name for name, stored in types if stored is CellType.TIME} - categorical
     if both := [name for name in chosen if name in (*labels, *weights)]:
         raise InputError(f"guagua.input.features has {both[0]}, which is the label or the weight.")
     require_flat(preview, [name for name in (*labels, *weights) if name not in categorical])
@@ -69,7 +74,8 @@ def training_table(
         categorical |= {
             n for n in features if preview.share_of_numbers(n, vocabulary.find(n), later) == 0
         }
-    fields = [Field(n, "feature", CATEGORY if n in categorical else NUMBER) for n in features]
+    kinds = dict.fromkeys(categorical, CATEGORY) | dict.fromkeys(times, TIME)
+    fields = [Field(name, "feature", kinds.get(name, NUMBER)) for name in features]
     for number, name in enumerate(labels):
         place = vocabulary.find(name)
         fields.append(_label(preview, options, name, number, place, name in categorical))

@@ -11,6 +11,7 @@ from guagua_py.wire import Json
 from nn.data.cells import CellRules
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
+from nn.data.encode.kinds import NUMBER
 
 MAX_COLUMNS = 20_000
 
@@ -30,6 +31,7 @@ class Dialect:
     escape: str | None = None
     is_formatted: bool = False
     """This says whether numbers may be written as spreadsheets show them."""
+    time_format: str | None = None
 
     @cached_property
     def _rules(self) -> CellRules:
@@ -38,7 +40,7 @@ class Dialect:
     def cell_rules(self, decimal: str, precision: str = "float64") -> CellRules:
         """Returns the rules for a batch whose numbers have this decimal mark."""
         is_formatted = self.is_formatted and decimal == self.decimal
-        return CellRules(self.missing, precision, decimal, is_formatted)
+        return CellRules(self.missing, precision, decimal, is_formatted, self.time_format)
 
     def is_number(self, text: str) -> bool:
         return self._rules.is_number(text)
@@ -96,11 +98,11 @@ class Table:
     def numeric_places(self) -> list[int]:
         """Returns the place in a file's row of each field that holds numbers."""
         places = {name: place for place, name in enumerate(self.names)}
-        return [places[f.name] for f in self.fields if f.kind.is_numeric and f.name in places]
+        return [places[f.name] for f in self.fields if f.kind is NUMBER and f.name in places]
 
     def precision_of(self, one: Field) -> str:
         """Lets labels keep every digit, since a class may be a long number."""
-        return self.precision if one.role == "feature" else "float64"
+        return one.kind.precision(self.precision) if one.role == "feature" else "float64"
 
     def having(self, role: str) -> list[Field]:
         return [one for one in self.fields if one.role == role]

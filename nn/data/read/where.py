@@ -19,12 +19,12 @@ from nn.data.columns import Vocabulary
 from nn.data.read.reader import RawBatch
 from nn.data.read.sql import Condition, SqlError, rows_that_meet
 from nn.data.read.table import Dialect, RowFilter, Table
+from nn.data.times import usual_times
 
 _MOST_TRIALS = 64
 _SAMPLE_ROWS = 1000
 # A double cannot tell such whole numbers apart, so they are compared as long integers.
 _LONG_INTEGER = r"^[-+]?\d{16,}$"
-_TIME_FORMATS = ("%Y-%m-%d", "%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S%.f%#z")
 
 
 class Selection:
@@ -185,6 +185,4 @@ def _as_type(column: pl.Series, name: str, rules: CellRules) -> pl.Series:
     if name == "number":
         values = to_numbers(column, rules)
         return pl.Series(np.where(np.isinf(values), np.nan, values)).fill_nan(None)
-    texts = column.str.replace("T", " ", literal=True)
-    times = (texts.str.to_datetime(form, time_unit="us", strict=False) for form in _TIME_FORMATS)
-    return pl.select(pl.coalesce(one.dt.replace_time_zone(None) for one in times)).to_series()
+    return usual_times(column)

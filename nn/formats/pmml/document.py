@@ -6,8 +6,9 @@ from xml.etree.ElementTree import Element
 from guagua_py.errors import InputError
 from nn.data.cells import CellRules
 from nn.data.columns import as_number
-from nn.data.encode.encoder import Target
+from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field
+from nn.data.encode.folds import summed_groups
 from nn.formats.pmml.elements import element, serialize
 from nn.formats.pmml.neurons import Neurons, Sum, Units
 from nn.formats.pmml.transforms import derived, step_fields
@@ -15,6 +16,7 @@ from nn.formats.portable import output_name, private_prefix
 from nn.model.model import Model
 
 MAX_WEIGHTS = 2_000_000
+MAX_GROUPS = 100_000
 
 
 def to_bytes(model: Model) -> bytes:
@@ -26,6 +28,7 @@ def to_bytes(model: Model) -> bytes:
         raise InputError(
             f"PMML cannot hold {model.weights.size} weights; the limit is {MAX_WEIGHTS}. ONNX can."
         )
+    groups = _group_columns(model.encoder)
     markers = CellRules(model.missing, model.precision)
     prefix = private_prefix(model)
     names = [f"{prefix}{place}" for place in range(len(steps))]
@@ -36,7 +39,7 @@ def to_bytes(model: Model) -> bytes:
     transformations = [
         field
         for name, step in (*model.encoder.derived.items(), *zip(names, steps, strict=True))
-        for field in step_fields(step, name, markers, model.precision)
+        for field in step_fields(step, name, markers, model.precision, name in groups)
     ]
     network = element(
         "NeuralNetwork",
@@ -69,6 +72,17 @@ def to_bytes(model: Model) -> bytes:
             version="4.4",
         )
     )
+
+
+def _group_columns(encoder: Encoder) -> set[str]:
+    """Returns the derived columns that number groups, unless their tables would be too long."""
+    sizes = summed_groups(encoder)
+    if sum(sizes.values()) > MAX_GROUPS:
+        raise InputError(
+            f"PMML cannot hold label statistics of {sum(sizes.values()):,} values; the limit is "
+            f"{MAX_GROUPS:,}. ONNX can. For PMML, train with guagua.encode.categories=onehot."
+        )
+    return {name for group in sizes for name in (group, *encoder.derived[group].columns)}
 
 
 def _output_neurons(model: Model, outputs: Units) -> Iterator[tuple[Sum, Element]]:

@@ -91,9 +91,12 @@ def _value(node: Element, fields: Mapping[str, Array]) -> Any:
         return _FUNCTIONS[given["function"]](*(_value(child, fields) for child in node))
     missing, default = (float(given.get(key, "nan")) for key in ("mapMissingTo", "defaultValue"))
     if node.tag == "MapValues":
-        table = {row[0].text or "": float(row[1].text or "") for row in node.iter("row")}
-        texts = fields[node[0].attrib["field"]]
-        return np.array([missing if t is None else table.get(t, default) for t in texts])
+        inputs = [fields[pair.attrib["field"]] for pair in node.iter("FieldColumnPair")]
+        parse: Any = str if inputs[0].dtype == object else float
+        rows = ([cell.text or "" for cell in row] for row in node.iter("row"))
+        table = {tuple(map(parse, cells)): float(result) for *cells, result in rows}
+        keys = zip(*(cells.tolist() for cells in inputs), strict=True)
+        return np.array([missing if None in key else table.get(key, default) for key in keys])
     x = fields[given["field"]]
     match node.tag:
         case "FieldRef":

@@ -1,6 +1,7 @@
 """The preprocessing as PMML's expressions."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -9,6 +10,7 @@ from guagua_py.errors import InputError
 from nn.data.cells import CellRules
 from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.category import Levels
+from nn.data.encode.kinds.groups import Commonest, LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Absent, BinValues, Ramps, Standard
 from nn.formats.pmml.elements import element
 from nn.formats.portable import lookup_table
@@ -20,26 +22,16 @@ def derived(expression: Element, data_type: str = "double", **name: str) -> Elem
     return element("DerivedField", expression, **name, optype=optype, dataType=data_type)
 
 
-def step_fields(step: Step, name: str, markers: CellRules, precision: str) -> list[Element]:
+def step_fields(
+    step: Step, name: str, markers: CellRules, precision: str, is_whole: bool
+) -> list[Element]:
     """Returns the step's derived fields. The last is called `name` and holds its result."""
+    data_type = "integer" if is_whole or step.feature(0).kind == "level" else "double"
     if not isinstance(step, Levels):
-        return [derived(_of_number(step, precision), name=name)]
-    data_type = "integer" if step.feature(0).kind == "level" else "double"
+        return [derived(_expression(step, precision, data_type), data_type, name=name)]
     table, other = lookup_table(step, markers)
     missing = table.pop("")
-    rows = (
-        element("row", element("input", text=text), element("output", text=value))
-        for text, value in table.items()
-    )
-    lookup = element(
-        "MapValues",
-        element("FieldColumnPair", field=f"{name}_text", column="input"),
-        *([element("InlineTable", *rows)] if table else []),
-        outputColumn="output",
-        dataType=data_type,
-        mapMissingTo=missing,
-        defaultValue=other,
-    )
+    lookup = _table([f"{name}_text"], table.items(), data_type, missing, other)
     # An `if` without a third argument gives a missing value.
     is_filled = _apply("greaterThan", _apply("stringLength", _trimmed(step)), _constant(0))
     is_given = _apply("isNotMissing", element("FieldRef", field=step.column))
@@ -57,10 +49,44 @@ def feature_inputs(feature: Feature, name: str) -> list[Element]:
     return [_line(name, [(step, low), (step + 1, low + 1)]) for step, low in enumerate(lows)]
 
 
-def _of_number(step: Step, precision: str) -> Element:
+def _table(
+    fields: Sequence[str],
+    rows: Iterable[Sequence[Any]],
+    data_type: str,
+    missing: float,
+    other: float,
+) -> Element:
+    """Each row has a cell for each field, and then the result."""
+    columns = [*["input", "second"][: len(fields)], "output"]
+    lines = [
+        element("row", *(element(name, text=x) for name, x in zip(columns, row, strict=True)))
+        for row in rows
+    ]
+    return element(
+        "MapValues",
+        *(
+            element("FieldColumnPair", field=f, column=c)
+            for f, c in zip(fields, columns, strict=False)
+        ),
+        *([element("InlineTable", *lines)] if lines else []),
+        outputColumn="output",
+        dataType=data_type,
+        mapMissingTo=missing,
+        defaultValue=other,
+    )
+
+
+def _expression(step: Step, precision: str, data_type: str) -> Element:
     column = step.column
-    missing = step.apply_one(np.nan)
+    missing = step.apply_one((np.nan, np.nan) if len(step.columns) > 1 else np.nan)
     match step:
+        case Commonest(count=count):
+            return _table([column], ((n, n) for n in range(count)), data_type, count, count)
+        case LabelStatistic(values=values):
+            return _table([column], enumerate(values), data_type, missing, missing)
+        case Pairs(size=size, keys=keys):
+            pairs = ((*divmod(key, size), place) for place, key in enumerate(keys))
+            return _table(step.columns, pairs, data_type, missing, missing)
         case Absent():
             is_missing = _apply("isMissing", element("FieldRef", field=column))
             return _apply("if", is_missing, _constant(1), _constant(0))
@@ -77,7 +103,7 @@ def _of_number(step: Step, precision: str) -> Element:
             values = values[:-1] if edges else values[:1] * 2
             bins = map(_bin, [None, *margins], [*margins, None], values)
             return element(
-                "Discretize", *bins, field=column, mapMissingTo=missing, dataType="double"
+                "Discretize", *bins, field=column, mapMissingTo=missing, dataType=data_type
             )
     raise InputError(
         f"PMML cannot hold the encoding {step.name!r} of column {column!r}. Try ONNX, or train "

@@ -34,6 +34,10 @@ static TARGET void take_step(Pace pace, long size, const float *restrict gradien
         weights[i] += change_of(pace, weights[i], gradient[i] * share, is_penalised ? is_penalised[i] : 1, mean + i, squares + i);
 }
 
+static TARGET void keep_signs(long size, const float *restrict signs, float *restrict weights) {
+    for (long i = 0; i < size; i++) weights[i] = weights[i] * signs[i] < 0 ? 0 : weights[i];
+}
+
 static TARGET void add_to_average(long size, const float *restrict weights, float share, float *restrict average) {
     for (long i = 0; i < size; i++) average[i] += share * (weights[i] - average[i]);
 }

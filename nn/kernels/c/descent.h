@@ -1,21 +1,23 @@
 /* Takes Adam's steps for a whole network. Most of a table's weights are those of its lookups. While
  * steps are taken, these lie as the packed tables do, which spares two transpositions in each. */
 
-enum { OF_WEIGHTS, OF_MEAN, OF_SQUARES, OF_AVERAGE, VECTORS };
-typedef struct { float *vectors[VECTORS]; const float *is_penalised; } Learned; /* The average may be NULL. */
+enum { OF_WEIGHTS, OF_MEAN, OF_SQUARES, OF_AVERAGE, OF_SIGNS, VECTORS };
+typedef struct { float *vectors[VECTORS]; const float *is_penalised; } Learned; /* The last two vectors may be NULL. */
 
 INLINE void step_range(Pace pace, Learned at, long first, long size, const float *gradient, float rows_share, float share) {
     if (rows_share)
         take_step(pace, size, gradient, rows_share, at.is_penalised ? at.is_penalised + first : NULL,
                   at.vectors[OF_WEIGHTS] + first, at.vectors[OF_MEAN] + first, at.vectors[OF_SQUARES] + first);
+    if (at.vectors[OF_SIGNS]) keep_signs(size, at.vectors[OF_SIGNS] + first, at.vectors[OF_WEIGHTS] + first);
     if (at.vectors[OF_AVERAGE] && share) add_to_average(size, at.vectors[OF_WEIGHTS] + first, share, at.vectors[OF_AVERAGE] + first);
 }
 
 /* Copies the lookups' part of each vector from Encog's order to the tables' or, if `is_back`, the other way. */
 static TARGET void turn_lookups(const Block *b, Learned flat, Learned turned, int is_back) {
     const Shape *s = b->layout->shapes;
-    for (int v = 0; v < VECTORS && flat.vectors[v]; v++)
-        if (is_back) gather_lookups(b->net, s, s->outputs, turned.vectors[v], flat.vectors[v] + s->flat + s->inputs);
+    for (int v = 0; v < (is_back ? OF_SIGNS : VECTORS); v++)
+        if (!flat.vectors[v]) continue;
+        else if (is_back) gather_lookups(b->net, s, s->outputs, turned.vectors[v], flat.vectors[v] + s->flat + s->inputs);
         else spread_lookups(b->net, s, s->outputs, flat.vectors[v] + s->flat + s->inputs, turned.vectors[v]);
 }
 

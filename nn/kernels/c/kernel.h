@@ -56,18 +56,20 @@ TARGET void EXPORTED(gradients)(const Network *net, const float *packed, const R
 }
 
 /* Takes one step for each batch, in place. `totals` gets the loss and the rows' weight. `average`,
- * which may be NULL, and Adam's state cover the layers, and `level_squares` the embeddings. */
+ * which may be NULL, and Adam's state cover the layers, and `level_squares` the embeddings. `signs`
+ * is NULL, or has 1 or -1 for each weight that must keep that sign. */
 TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *batches, int64_t count, float *scratch,
                               const Step *steps, Adam *rule, float *weights, float *average, float *level_squares,
-                              double totals[2]) {
+                              float *signs, double totals[2]) {
     Layout layout;
     lay_out(net, &layout);
     Block block = {net, &layout, packed, scratch, weights + layout.flat_size, .parts = batches, .end = batches + count};
     memset(scratch, 0, layout.gradient * sizeof(float));
     FLUSH_TINY_VALUES;
     pack_all(net, &layout, weights, packed);
-    Learned flat = {{weights, rule->mean, rule->squares, average}, rule->is_penalised}, turned = {{0}};
-    for (int v = 0; v < VECTORS && flat.vectors[v]; v++) turned.vectors[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
+    Learned flat = {{weights, rule->mean, rule->squares, average, signs}, rule->is_penalised}, turned = {{0}};
+    for (int v = 0; v < VECTORS; v++)
+        if (flat.vectors[v]) turned.vectors[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
     turn_lookups(&block, flat, turned, 0);
     for (const Step *step = steps; step < steps + count; step++, batches++) {
         double sums[2];

@@ -108,7 +108,7 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->gradient = claim(&scratch, layout->gradient_size);
     layout->band = claim(&scratch, BAND * longest);
     layout->room = claim(&scratch, ROOM * LANES);
-    layout->turned = claim(&scratch, 4 * (layout->gradient_size - layout->table));
+    layout->turned = claim(&scratch, 5 * (layout->gradient_size - layout->table));
     layout->vector_errors = claim(&scratch, layout->vectors_size);
     layout->scratch_size = scratch;
 }

@@ -10,13 +10,14 @@ from operator import add
 
 import numpy as np
 
-from guagua_py.api import Master, Step
+from guagua_py.api import Draft, Master, Step
 from guagua_py.errors import GuaguaError, InputError
 from guagua_py.wire import Array, Json
 from nn.formats import model_bytes
 from nn.kernels import make_kernel
 from nn.model.compiler import draw_weights
 from nn.model.model import Model
+from nn.model.monotone import with_signs
 from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.learner import count_terms, rows_in_a_term
@@ -29,8 +30,8 @@ from nn.training.job.validation import Candidate, Validation, keep_best
 from nn.training.optim.descent import Descent
 from nn.training.optim.exact import Grid
 from nn.training.spec.inputs import initial_model
-from nn.training.spec.profiling import DataProfile
-from nn.training.spec.training_spec import TrainingSpec, make_spec
+from nn.training.spec.preparation import Preparation, Prepared
+from nn.training.spec.training_spec import TrainingSpec
 
 log = logging.getLogger("guagua")
 
@@ -54,9 +55,11 @@ class NNMaster(Master[NNParams]):
 
     def compute(
         self, iteration: int, results: Sequence[NNParams], last: Step[NNParams] | None
-    ) -> Step[NNParams]:
+    ) -> Step[NNParams] | Draft:
         with self.stopwatch.phase("merging"):
             step = self._start(results) if last is None else self._advance(iteration, results, last)
+        if isinstance(step, Draft):
+            return step
         step.figures.pop("measured", None)
         totals = step.figures.pop("timing", None)
         if self.stopwatch.is_on:
@@ -70,15 +73,18 @@ class NNMaster(Master[NNParams]):
         model = model_so_far(self._strategy.settings.decisive(), self._context.inputs, last)
         return model_bytes(model, self._options.output or "")
 
-    def _start(self, results: Sequence[NNParams]) -> Step[NNParams]:
+    def _start(self, results: Sequence[NNParams]) -> Step[NNParams] | Draft:
         options = self._options
         start = initial_model(self._context.storage, options)
-        spec, row_scale = self._make_spec(results, start)
+        if isinstance(prepared := self._prepare(results, start), Draft):
+            return prepared
+        spec, row_scale = prepared.spec, Scale(prepared.peak, prepared.typical_weight)
         self._constants, self._clock = spec.to_json(), time.monotonic()
         kernel = make_kernel(spec.program, self._context.inputs.precision, options.descent.kernel)
         for line in (*spec.describe(), f"Kernel: {kernel.name}"):
             log.info("%s", line)
         weights = start.weights if start else spec.draw_weights(self._draw_weights, options.seed)
+        weights = with_signs(weights, spec.program.signs)
         figures = {"train_error": 0.0, "test_error": 0.0, "stop": None}
         figures |= {"iterations": spec.hyper.iterations, "weights": weights.size}
         if spec.sharding:
@@ -89,17 +95,9 @@ class NNMaster(Master[NNParams]):
         task = self._task(1, Merged(weights), state, None, row_scale.peak * rows)
         return self._publish(1, task, state, figures)
 
-    def _make_spec(
-        self, results: Sequence[NNParams], start: Model | None
-    ) -> tuple[TrainingSpec, Scale]:
-        """Returns the job's specification, and the scale of one row."""
-        options, inputs = self._options, self._context.inputs
-        profile = DataProfile(options, inputs)
-        for result in results:
-            profile.merge(result)
-        spec = make_spec(options, inputs, profile, start, self._strategy.pace)
-        typical, largest = profile.row_weights()
-        return spec, Scale(largest * max([1.0, *profile.unscaled_sizes().values()]), typical)
+    def _prepare(self, results: Sequence[NNParams], start: Model | None) -> Prepared | Draft:
+        preparation = Preparation(self._options, self._context.inputs)
+        return preparation.advance(self.draft, results, start, self._strategy.pace)
 
     def _advance(
         self, iteration: int, results: Sequence[NNParams], last: Step[NNParams]
@@ -121,6 +119,8 @@ class NNMaster(Master[NNParams]):
         before = Merged(state.weights, state.strategy, task.shared)
         contributions = [self._contribution(report) for report in reports]
         merged = self._strategy.merge(self._descent, iteration, before, contributions)
+        # Outer momentum and shared updates can carry a weight past its bound.
+        merged = replace(merged, weights=with_signs(merged.weights, self._spec.program.signs))
         figures: Json = last.figures | {"train_error": mean(loss, weight), "updater": merged.status}
         if (request := task.validation) and request.weights is None:
             # If the request has to be repeated, the next task will hold other weights.

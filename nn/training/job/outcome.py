@@ -7,6 +7,7 @@ import numpy as np
 from guagua_py.api import Step
 from guagua_py.wire import Json
 from nn.model.model import Model
+from nn.model.monotone import with_signs
 from nn.params import NNParams
 from nn.training.job.state import MasterState
 from nn.training.spec.inputs import Inputs
@@ -33,6 +34,9 @@ def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
     if "timing" in last.figures:
         record["timing"] = last.figures["timing"]
     weights = (state.best.weights if state.best else state.averaged_weights).astype(np.float64)
+    weights = with_signs(weights, spec.program.signs)  # An average may be a rounding past 0.
+    if spec.monotone:
+        record["monotone"] = spec.monotone
     settings = {name: value for name, value in settings.items() if name != "worker.number"}
     return Model(
         spec.graph,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, pairwise
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from nn.data.columns import Batch
 from nn.data.store.cache import map_array, read_batches
 from nn.data.store.sampling import draws, seed_of
 from nn.kernels import Rows
+from nn.training.spec.draws import RowDraws
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -90,10 +92,9 @@ class ShardWriter:
         if spec.sharding and part == "train":
             self._count, self._shared = spec.sharding.count, set(spec.sharding.shared)
         self._options, self._spec, self._part = options, spec, part
-        self._source, self._precision = inputs.sources[part], inputs.precision
+        self._precision, self._draws = inputs.precision, RowDraws(options, inputs, spec)
         self._weight_columns = inputs.tables[part].having("weight")
         self._ends = np.cumsum([0, *spec.rows.get(part, ())])
-        self._first_split = {s.file: n for n, s in reversed(list(enumerate(self._source.splits)))}
 
     def write(self, parsed: dict[int, Path], folder: Path) -> Json:
         """Encodes each split's parsed file, and returns what `open_shard` needs."""
@@ -129,7 +130,7 @@ class ShardWriter:
                     yield split, batch, np.arange(start, end)
                     continue
                 # By chance, since a table may well alternate between its classes.
-                name, numbers = self._identify(split, np.arange(start, end))
+                name, numbers = self._draws.identify(split, np.arange(start, end))
                 owners = draws(seed_of("shards", name), numbers) * self._count
                 if (own := np.flatnonzero(owners.astype(int) == self._shard)).size:
                     yield split, batch.select(own), start + own
@@ -138,6 +139,12 @@ class ShardWriter:
 
     def _encode(self, batch: Batch, split: int, positions: Array) -> tuple[Array, Array]:
         options, encoder = self._options.rows, self._spec.encoder
+        chosen = partial(self._draws.chosen, split, positions)
+        # A small table would get too few cells that pose as unseen at the usual rate.
+        unseen_rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
+        if self._part == "train" and (sums := self._spec.fold_sums):
+            folds = self._draws.folds(split, positions)
+            batch = sums.out_of_fold(encoder, batch, folds, lambda name: chosen(name, unseen_rate))
         rows = encoder.encode(batch, self._precision, labelled=True)
         labels = rows[:, len(encoder.steps)]
         for field in self._weight_columns:
@@ -147,29 +154,14 @@ class ShardWriter:
             rows[:, -1] *= np.array([*self._spec.class_weights, 1])[classes]
         if self._part != "train":
             return rows, np.full(batch.rows, VALIDATE, np.uint8)
-        name, positions = self._identify(split, positions)
-
-        def chosen(purpose: object, rate: float) -> Array:
-            return draws(seed_of(self._options.seed, purpose, name), positions) < rate
-
-        is_held_out = chosen("validation", options.held_out_rate)
+        is_held_out = self._draws.is_held_out(split, positions)
         use = np.where(is_held_out, VALIDATE, TRAIN).astype(np.uint8)
         if (rate := options.negative_rate) < 1:
             negative = (use == TRAIN) & (labels == 0)
             rows[negative, -1] /= rate
             use[negative & ~chosen("negatives", rate)] = UNUSED
-        # A small table would get too few such cells at the usual rate.
-        rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         for feature in encoder.features:
             if feature.kind == "level":
-                poses_as_unseen = (use == TRAIN) & chosen(feature.column, rate)
+                poses_as_unseen = (use == TRAIN) & chosen(feature.column, unseen_rate)
                 rows[poses_as_unseen, feature.column] = feature.size - 1
         return rows, use
-
-    def _identify(self, split: int, positions: Array) -> tuple[object, Array]:
-        """Returns the rows' file and their numbers in it, however the file is cut or spelt."""
-        file, start = self._source.splits[split][:2]
-        name = self._source.files[file].name
-        if not self._spec.rows:
-            return (name, start), positions
-        return name, positions + self._ends[split] - self._ends[self._first_split[file]]

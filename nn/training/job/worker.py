@@ -2,7 +2,7 @@
 
 import shutil
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,13 +12,14 @@ from guagua_py.errors import InputError
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Json
 from nn.data.columns import Batch
-from nn.data.store.cache import Summary, cached, write_batch
+from nn.data.store.cache import Summary, cached, read_batches, write_batch
 from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.learner import Learner
 from nn.training.job.messages import Report, Task, ValidationAnswer
 from nn.training.job.shard import Shard, ShardWriter, open_shard
 from nn.training.job.strategy import TrainingWorker
+from nn.training.spec.preparation import Preparation
 from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec
 
@@ -45,6 +46,9 @@ class NNWorker(Worker[NNParams]):
             return self._answer(iteration, self._read_task(iteration, last), constants)
         with self.stopwatch.phase("loading"):
             notes, arrays = cached(self._parsed, self._parse)
+            if constants:
+                preparation = Preparation(self._context.options, self._context.inputs)
+                notes, arrays = preparation.answer(constants, (notes, arrays), self._batches())
         return NNParams(notes=notes | {"timing": self._timing()}, arrays=arrays)
 
     def _answer(self, iteration: int, task: Task, constants: Json) -> NNParams:
@@ -101,6 +105,10 @@ class NNWorker(Worker[NNParams]):
                 file.touch()
             profile.read(self._context.storage, part, splits, partial(keep, files))
         return profile.to_bundle()
+
+    def _batches(self) -> Iterator[tuple[int, Batch]]:
+        for split, file in self._split_files(self._parsed, "train").items():
+            yield from ((split, batch) for batch in read_batches(file))
 
     def _load(self, constants: Json, task: Task) -> Learner:
         context, spec = self._context, self._read_spec(constants)

@@ -11,6 +11,7 @@ from guagua_py.wire import Array, Arrays
 from nn.kernels import uses_c
 from nn.kernels.adam import AdamRule, step_adam
 from nn.kernels.operations import Program
+from nn.model.monotone import with_signs
 from nn.training.optim.optimizers import OPTIMIZERS, Adam, AdamW
 
 _FINAL_SHARE = 0.01
@@ -69,6 +70,13 @@ class Descent:
         """Returns the new weights and state, given the downhill sum over rows of weight `rows`."""
         if rows == 0:
             return weights, state
+        weights, state = self._free_step(weights, gradient, rows, state, iteration)
+        signs = self.program.signs
+        return with_signs(weights, None if signs is None else signs[: self.size]), state
+
+    def _free_step(
+        self, weights: Array, gradient: Array, rows: float, state: Arrays, iteration: int
+    ) -> tuple[Array, Arrays]:
         if self._uses_c and (rule := self.fused_rule(iteration)):
             return step_adam(rule, self._is_penalised, weights, gradient, rows, state)
         with np.errstate(all="ignore"):  # The master checks what comes out.

@@ -16,6 +16,8 @@ def with_implied_defaults(settings: Settings) -> Settings:
         defaults["statistics.enable"] = True
     if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:
         defaults["nn.batch.size"] = 0
+    if settings["nn.graph"] or settings["encode.numbers"] == "none":
+        defaults["encode.categories"] = "onehot"
     if settings["encode.categories"] == "embedding":
         defaults["encode.max.levels"] = MAX_CATEGORIES
     settings = settings.with_defaults(defaults)

@@ -2,6 +2,7 @@
 
 import math
 from bisect import bisect_left
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
@@ -42,6 +43,8 @@ class Hyperparameters:
     """A lane's n-th round has n times so many steps, up to `longest_round`."""
     longest_round: int = 1
     outer_momentum: float = 0.0
+    layers: Sequence[int] = ()
+    """These are the hidden layers, if the data chose them."""
 
     def steps_after(self, iteration: int) -> int:
         """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
@@ -60,43 +63,79 @@ class Hyperparameters:
         return min(self.average, step / (step + 4))
 
 
+class _Defaults(NamedTuple):
+    layers: Sequence[int]
+    bags: int
+    batch_size: int
+    steps: int
+    learning_rate: float
+    dropout: float
+    l1: float
+
+
+def _defaults(
+    options: TrainingOptions, rows: int, shards: int, pace: Pace, has_classes: bool
+) -> _Defaults:
+    """Fits the network and its budget to the table, unless the user has shaped the job."""
+    given, network, algorithm = options.given, options.network, options.descent.algorithm
+    batch_size = max(min(rows // 32, max(2048, shards * _SHARD_BATCH)), rows // 1000, 32)
+    is_shaped = network.has_hidden or network.graph or given.batch_size is not None
+    is_free = not (is_shaped or network.initial_model or given.iterations or network.loss)
+    if is_free and pace.has_lanes and algorithm == "adamw" and not network.output_activation:
+        # The penalty is a prior, so it fades with the rows. An amount's errors are smaller.
+        l1 = (0.5 if has_classes else 0.1) / max(rows, 1000)
+        if rows < _FEW_ROWS:  # Several small networks vary less than a large one.
+            return _Defaults([64, 64], 5, batch_size, _STEPS, 0.003, 0.02, l1)
+        if shards == 1:
+            return _Defaults([128, 128, 128], 1, min(batch_size, 512), 8000, 0.003, 0.03, l1)
+        return _Defaults([128, 128], 1, batch_size, _STEPS, 0.005, 0.03, l1)
+    is_full = given.batch_size == 0
+    # B takes sums, so a rate that suits it shrinks with the rows.
+    scale = max(_or(given.batch_size, batch_size) or rows, 1) if algorithm == "B" else 1
+    return _Defaults(
+        layers=(),
+        bags=3 if rows < _FEW_ROWS and not is_shaped else 1,
+        batch_size=batch_size,
+        steps=_FULL_BATCH_STEPS if is_full else _STEPS,
+        learning_rate=OPTIMIZERS[algorithm].default_rate / scale,
+        dropout=0.0 if is_full else 0.05,
+        l1=1e-5 if not is_full and algorithm == "adamw" else 0.0,
+    )
+
+
 def choose_hyperparameters(
-    options: TrainingOptions, training_rows: int, pace: Pace
+    options: TrainingOptions, training_rows: int, pace: Pace, has_classes: bool = True
 ) -> Hyperparameters:
-    given, algorithm, rows = options.given, options.descent.algorithm, training_rows
+    given, rows = options.given, training_rows
     shards = _or(given.shards, _usual_shards(rows)) if pace.has_lanes else 1
-    usual_batch = max(min(rows // 32, max(2048, shards * _SHARD_BATCH)), rows // 1000, 32)
-    batch_size = _or(given.batch_size, usual_batch)
+    usual = _defaults(options, rows, shards, pace, has_classes)
+    batch_size = _or(given.batch_size, usual.batch_size)
     is_full = batch_size == 0
 
     def rounds(steps: int) -> int:
         return math.ceil(steps / pace.steps_per_round)
 
     steps_in_a_pass = 1 if is_full else math.ceil(rows / batch_size)
-    steps = _FULL_BATCH_STEPS if is_full else _STEPS
-    if given.passes:
-        steps = math.ceil(given.passes * steps_in_a_pass)
+    steps = math.ceil(given.passes * steps_in_a_pass) if given.passes else usual.steps
     longest_interval = 512 if pace.has_lanes else 200
     steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), longest_interval)
     interval = _or(given.validation_interval, rounds(steps_between_validations))
     patience = max(rounds(200), 12 * interval)
     if pace.has_lanes:  # Twelve validations of a large table would outlast its job.
         patience = min(patience, max(400, 3 * interval))
-    is_shaped = options.network.has_hidden or options.network.graph or given.batch_size is not None
     decay = 0.99 if pace.has_lanes else 0.98  # Lanes validate less often, so they need less noise.
-    # B takes sums, so a rate that suits it shrinks with the rows.
-    scale = max(batch_size or rows, 1) if algorithm == "B" else 1
     hyper = Hyperparameters(
         iterations=_or(given.iterations, rounds(steps) + bool(given.passes)),
         batch_size=0 if batch_size >= rows else batch_size,
-        learning_rate=_or(given.learning_rate, OPTIMIZERS[algorithm].default_rate / scale),
-        dropout=_or(given.dropout, 0.0 if is_full else 0.05),
-        l1=_or(given.l1, 1e-5 if not is_full and algorithm == "adamw" else 0.0),
-        bags=_or(given.bags, 3 if rows < _FEW_ROWS and not is_shaped else 1),
+        learning_rate=_or(given.learning_rate, usual.learning_rate),
+        dropout=_or(given.dropout, usual.dropout),
+        l1=_or(given.l1, usual.l1),
+        bags=_or(given.bags, usual.bags),
         average=_or(given.average, 0.0 if is_full else decay**pace.steps_per_round),
         validation_interval=interval,
         patience=_or(given.patience, patience),
         shards=shards,
+        layers=usual.layers,
     )
     return _with_rounds(hyper, options, steps) if pace.has_lanes else hyper
 

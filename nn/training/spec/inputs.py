@@ -23,6 +23,7 @@ from nn.kernels import require_kernel
 from nn.model.compiler import MAX_WEIGHTS
 from nn.model.graph import Graph
 from nn.model.model import Model
+from nn.model.monotone import directions_of
 from nn.training.spec.network import most_inputs
 from nn.training.spec.options import TrainingOptions
 
@@ -89,6 +90,7 @@ def preview_inputs(
         features = features or usual_features
     table = training_table(preview, reading, precision, features)
     _require_room(options, table)
+    directions_of(options.network.monotone, table.fields)
     tables, sources = {"train": table}, {"train": preview.source(storage, reading)}
     if rows.validation_paths or rows.validation_where:
         if rows.validation_paths:

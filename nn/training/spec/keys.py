@@ -45,6 +45,8 @@ NETWORK_KEYS = (
     Key("nn.loss", choice(*LOSSES), None, "If unset: logistic, softmax or squared, by the task."),
     Key("nn.output.activation", _ACTIVATION, None,
         "If unset, it follows from the loss and the task."),
+    Key("nn.monotone", TEXTS, [],
+        "Pairs such as `amount:+,age:-`. The score never falls, or never rises, with that column."),
     Key("nn.bags", integer(1, 100), None,
         "Networks trained side by side, whose outputs are averaged. If unset, 1; but 3 for under "
         "10,000 rows when the layers and the batch size are unset too."),

@@ -17,6 +17,7 @@ from nn.model.compiler import MAX_WEIGHTS
 from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.model.vertices import Dense, Embedding, Input, Merge, Vertex
+from nn.training.spec.hyperparameters import Hyperparameters
 from nn.training.spec.options import TrainingOptions
 
 EMBEDDING_SIZE = 8
@@ -53,7 +54,7 @@ def adopted_encoder(
 def choose_graph(
     options: TrainingOptions,
     encoder: Encoder,
-    dropout: float,
+    hyper: Hyperparameters,
     start: Model | None,
     described: Json | None,
 ) -> Graph:
@@ -61,7 +62,8 @@ def choose_graph(
         if options.given.dropout is None:
             return start.graph
         return Graph(
-            replace(v, dropout=dropout) if isinstance(v, Dense) else v for v in start.graph.given
+            replace(v, dropout=hyper.dropout) if isinstance(v, Dense) else v
+            for v in start.graph.given
         )
     if described:
         return Graph.from_json(described)
@@ -72,7 +74,7 @@ def choose_graph(
         head["loss"] = head["loss"] or "logistic"  # We write no softmax for Encog.
     is_one_head = len(targets) == 1 or tasks in ({"regression"}, {"binary"})
     heads = [head] if is_one_head else [head | {"labels": [t.column]} for t in targets]
-    graph = Graph.layered(network.layers, network.activation, dropout, heads)
+    graph = Graph.layered(hyper.layers or network.layers, network.activation, hyper.dropout, heads)
     return _with_embeddings(graph, encoder) if options.encoding.uses_embeddings else graph
 
 

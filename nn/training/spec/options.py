@@ -18,6 +18,7 @@ class NetworkOptions:
     output_activation: Annotated[str | None, "nn.output.activation"]
     inputs: Annotated[int | None, "nn.input.nodes"]
     outputs: Annotated[int | None, "nn.output.nodes"]
+    monotone: Annotated[list[str], "nn.monotone"]
     graph: Annotated[str | None, "nn.graph"]
     initial_model: Annotated[str | None, "nn.init.model"]
 

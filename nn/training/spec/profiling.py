@@ -12,7 +12,7 @@ from guagua_py.storage import Storage
 from guagua_py.wire import Arrays, Json
 from nn.data.columns import Batch
 from nn.data.encode.field import empty_statistics
-from nn.data.profile.numbers import NumberSummary
+from nn.data.encode.kinds import NUMBER
 from nn.data.read.bad_rows import BadRows, no_good_rows
 from nn.params import NNParams
 from nn.training.spec.inputs import Inputs
@@ -47,15 +47,14 @@ class DataProfile:
     ) -> None:
         """Profiles these splits, and hands each batch to `keep` with its split's number."""
         table, source = self._inputs.tables[part], self._inputs.sources[part]
-        bad_rows, uses_woe = BadRows(self._options.input.bad_rows), self._options.encoding.uses_woe
+        bad_rows = BadRows(self._options.input.bad_rows)
         size = sum(split.size for split in source.splits)
         stride = min(1 + size // _BYTES_FOR_QUANTILES, _MAX_STRIDE)
-        strides = {} if uses_woe else {field.name: stride for field in table.having("feature")}
-        by_class = table.having("label")[0].name if uses_woe and part == "train" else None
+        strides = {field.name: stride for field in table.having("feature")}
         rows = self.rows[part] = dict.fromkeys(splits, 0)
         for split, batch in source.read(storage, table, bad_rows, splits):
             rows[split] += batch.rows
-            self.statistics[part].add(batch, strides, by_class)
+            self.statistics[part].add(batch, strides)
             if part == "train":
                 self._labels[split].add(batch, table.having("label")[0].name)
             keep(split, batch)
@@ -110,8 +109,8 @@ class DataProfile:
 
     def unscaled_sizes(self) -> dict[str, float]:
         """Returns the largest magnitude in each column that is used as it stands."""
-        return {
-            name: max(-summary.low, summary.high)
-            for name, summary in self.statistics["train"].columns.items()
-            if self._options.encoding.numbers == "none" and isinstance(summary, NumberSummary)
+        fields = self._inputs.table.fields if self._options.encoding.numbers == "none" else ()
+        summaries = {
+            f.name: self.statistics["train"].numbers(f.name) for f in fields if f.kind is NUMBER
         }
+        return {name: max(-summary.low, summary.high) for name, summary in summaries.items()}

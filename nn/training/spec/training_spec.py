@@ -1,9 +1,10 @@
 """Decides all that is fixed after iteration 1, which the master publishes as the constants."""
 
+import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -14,14 +15,16 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import as_number, listed, spell
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.fit import fit_distributions, fit_encoder
+from nn.data.encode.folds import FoldSums, summed_groups
 from nn.data.encode.labels import fit_target, label_counts
 from nn.data.spellings import Categories
 from nn.data.store.sampling import seed_of
 from nn.formats import encog
 from nn.kernels.operations import Program
-from nn.model.compiler import compile_graph
+from nn.model.compiler import compile_graph, start_small
 from nn.model.graph import Graph
 from nn.model.model import Model
+from nn.model.monotone import directions_of, weight_signs
 from nn.training.optim.descent import Descent
 from nn.training.spec.hyperparameters import Hyperparameters, Pace, choose_hyperparameters
 from nn.training.spec.inputs import Inputs
@@ -49,6 +52,12 @@ class TrainingSpec:
     distributions: Json
     sharding: Sharding | None = None
     """Only a job with lanes has this."""
+    fold_sums: FoldSums | None = None
+    """Training rows take their label statistics from these."""
+    monotone: dict[str, int] = dataclasses.field(default_factory=dict)
+    """The score rises with each column that has 1 here, and falls with each that has -1."""
+    first_bias: float | None = None
+    """If given, the network starts with small weights, and with this bias for its first output."""
 
     @property
     def lanes(self) -> int:
@@ -60,7 +69,10 @@ class TrainingSpec:
 
     @cached_property
     def program(self) -> Program:
-        return compile_graph(self.graph, self.encoder, self.flat_spot)
+        program = compile_graph(self.graph, self.encoder, self.flat_spot)
+        if not self.monotone:
+            return program
+        return replace(program, signs=weight_signs(program, self.encoder, self.monotone))
 
     def descent(self, options: TrainingOptions, precision: str) -> Descent:
         """A lane's descent counts steps as iterations, and leaves the embeddings out."""
@@ -72,7 +84,13 @@ class TrainingSpec:
 
     def draw_weights(self, draw: Callable[[Program, int], Array], seed: int) -> Array:
         seeds = [seed_of(seed, "weights", bag) for bag in range(self.bags)]
-        return np.concatenate([draw(self.program, one) for one in seeds])
+        bags, signs = [draw(self.program, one) for one in seeds], self.program.signs
+        for weights in bags:
+            if self.first_bias is not None:
+                start_small(self.program, weights, self.first_bias)
+            if signs is not None:
+                weights[signs * weights < 0] *= -1
+        return np.concatenate(bags)
 
     def describe(self) -> list[str]:
         """Says what was decided, so that a wrong guess is seen at once."""
@@ -80,6 +98,9 @@ class TrainingSpec:
         if self.rows:
             columns = len({n for step in self.encoder.steps for n in self.encoder.sources(step)})
             lines.append(f"Data: {sum(self.rows['train']):,} rows with {columns} feature columns")
+        if groups := summed_groups(self.encoder):
+            names = [" with ".join(self.encoder.sources(self.encoder.derived[g])) for g in groups]
+            lines.append(f"Label statistics: {listed(names)}")
         for target in self.encoder.targets:
             classes = f", classes {listed(target.classes, 6)}" if target.classes else ""
             positive = f"; the score is for {target.classes[1]}" if len(target.classes) == 2 else ""
@@ -93,13 +114,16 @@ class TrainingSpec:
         bags = f" in each of {self.bags} bags" if self.bags > 1 else ""
         batches = f"batches of {self.hyper.batch_size}" if self.hyper.batch_size else "full batches"
         lines.append(f"Network: {shape}, {self.program.weight_count:,} weights{bags}, {batches}")
+        if self.monotone:
+            trends = [f"{name} {'+' if sign > 0 else '-'}" for name, sign in self.monotone.items()]
+            lines.append(f"Monotone: {listed(trends)}")
         if self.sharding:
             steps = self.hyper.steps_after(self.hyper.iterations)
             lines.append(f"Lanes: {self.lanes}, one worker at most for each; up to {steps:,} steps")
         return lines
 
     def to_json(self) -> Json:
-        return {
+        content = {
             "encoder": self.encoder.to_json(),
             "graph": self.graph.to_json(),
             "flat_spot": self.flat_spot,
@@ -109,7 +133,10 @@ class TrainingSpec:
             "training_share": self.training_share,
             "class_weights": self.class_weights,
             "distributions": self.distributions,
-        } | ({"sharding": asdict(self.sharding)} if self.sharding else {})
+        }
+        content |= {"monotone": self.monotone, "first_bias": self.first_bias}
+        content |= {"sharding": asdict(self.sharding)} if self.sharding else {}
+        return content | ({"fold_sums": self.fold_sums.stored} if self.fold_sums else {})
 
     @classmethod
     def from_json(cls, content: Json) -> Self:
@@ -118,6 +145,8 @@ class TrainingSpec:
         graph = Graph.from_json(values.pop("graph"))
         if "sharding" in values:
             values["sharding"] = Sharding(**values["sharding"])
+        if "fold_sums" in values:
+            values["fold_sums"] = FoldSums(values["fold_sums"])
         return cls(encoder, graph, hyper=Hyperparameters(**values.pop("recipe")), **values)
 
 
@@ -147,23 +176,35 @@ def make_spec(
     share = 1 - options.rows.held_out_rate
     if options.rows.negative_rate < 1 and counts:
         share *= 1 - (1 - options.rows.negative_rate) * counts[0] / total
-    hyper = choose_hyperparameters(options, round(total * share), pace)
+    hyper = choose_hyperparameters(options, round(total * share), pace, bool(counts))
+    class_weights = _class_weights(options.rows.class_weights, encoder.targets[0], counts)
     spec = TrainingSpec(
         encoder=encoder,
-        graph=choose_graph(options, encoder, hyper.dropout, start, inputs.graph),
+        graph=choose_graph(options, encoder, hyper, start, inputs.graph),
         flat_spot=0.0,
         bags=len(start.bags) if start else hyper.bags,
         hyper=hyper,
         rows=rows,
         training_share=share,
-        class_weights=_class_weights(options.rows.class_weights, encoder.targets[0], counts),
+        class_weights=class_weights,
         distributions=fit_distributions(table.fields, statistics, encoder),
         sharding=shard_evenly(hyper.shards, rows["train"], profile.label_sums())
         if pace.has_lanes
         else None,
+        monotone=directions_of(options.network.monotone, table.fields)
+        or (start.record.get("monotone", {}) if start else {}),
+        first_bias=_first_bias(encoder, counts, class_weights) if hyper.layers else None,
     )
     require_consistent(options, spec)
     return spec
+
+
+def _first_bias(encoder: Encoder, counts: list[int], weights: list[float]) -> float:
+    """Returns the log odds of a single label with two classes, and otherwise 0."""
+    if [target.task for target in encoder.targets] != ["binary"]:
+        return 0.0
+    negatives, positives = np.multiply(counts, weights) + 1
+    return float(np.float32(np.log(positives / negatives)))
 
 
 def _require_weight(inputs: Inputs, profile: DataProfile) -> None:

@@ -1,7 +1,7 @@
 """What a kind of column defines, and the parts that all kinds share."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -9,14 +9,12 @@ import numpy as np
 
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
-from nn.data.cells import Parser
+from nn.data.cells import CellRules, Parser
 from nn.data.columns import Batch, one_cell
 from nn.data.encode.kinds.options import EncodingOptions
-from nn.data.profile.statistics import Statistics
+from nn.data.profile.levels import MAX_CATEGORIES
 from nn.data.profile.summary import Summary
 from nn.kernels.operations import Feature
-
-_WOE_PRIOR_ROWS = 20
 
 OnnxNode = Callable[..., str]
 """Adds a node to an ONNX graph, given its operator and inputs, and returns its output's name."""
@@ -72,18 +70,27 @@ class Derived(dict[str, Step]):
         return name
 
 
+class Groups(NamedTuple):
+    """Holds a step that gives each row a number below `size`."""
+
+    step: Step
+    size: int
+
+
 class Fitting(NamedTuple):
     """Holds what a kind may use to fit a column, besides the column's own summary."""
 
     options: EncodingOptions
     rows: int
     derived: Derived
-    classes: list[Statistics]
-    """For weight of evidence, these describe the negative rows and the positive rows."""
+    labels: list[int]
+    """Identifiers get statistics of these classes of the first label, or of its mean if none."""
     most_bins: int
     """A column may give the network this many bins or levels, unless the user chose a number."""
     numbers: int = 1
     """The table has this many numeric features."""
+    most_values: int = MAX_CATEGORIES
+    """An identifier may keep so many values."""
 
 
 @dataclass(frozen=True)
@@ -103,6 +110,17 @@ class ColumnKind(ABC):
     def fit(self, column: str, summary: Any, fitting: Fitting) -> list[Step]:
         """Returns one or more steps that encode the column."""
 
+    def parts(self, columns: Sequence[str]) -> dict[str, Step]:
+        """Returns numbers to derive from the table's features of this kind, with names for them.
+
+        They are profiled and encoded as any column of numbers is.
+        """
+        return {}
+
+    def groups(self, column: str, summary: Any) -> Groups | None:
+        """Returns a group for each of the column's few values, to be paired with identifiers."""
+        return None
+
     @abstractmethod
     def distribution(self, summary: Any) -> Json:
         """Returns what a model keeps of the training rows, with `counts` for each drift bin."""
@@ -115,15 +133,19 @@ class ColumnKind(ABC):
     def typical(self, distribution: Json) -> float | str:
         """Returns the value that `reasons` compares a row's own with."""
 
+    def describe(self, summary: Any) -> Json:
+        """Returns the figures that the `check` command shows."""
+        return dict(summary.describe())
+
+    def precision(self, usual: str) -> str:
+        """Returns the type of parsed numbers, in a job whose own precision is `usual`."""
+        return usual
+
+    def markers(self, rules: CellRules) -> list[float]:
+        """Returns the parsed numbers that stand for a missing cell."""
+        return rules.codes
+
     @property
     def missing(self) -> float | str:
         """Returns the parsed value of a missing cell."""
         return np.nan if self.is_numeric else ""
-
-
-def weights_of_evidence(negatives: Array, positives: Array) -> list[float]:
-    """Returns each group's log odds less the table's, drawn towards 0 where it has few rows."""
-    rate = (positives.sum() + 0.5) / (positives.sum() + negatives.sum() + 1)
-    prior = max(_WOE_PRIOR_ROWS, 1 / min(rate, 1 - rate))
-    odds = (positives + prior * rate) / (negatives + prior * (1 - rate))
-    return np.log(odds * (1 - rate) / rate).astype(np.float32).tolist()

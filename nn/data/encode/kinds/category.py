@@ -9,12 +9,25 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_TEXT
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import ColumnKind, Fitting, Step, weights_of_evidence
+from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, Step
+from nn.data.encode.kinds.groups import (
+    Commonest,
+    LabelStatistic,
+    Pairs,
+    identifier_statistics,
+    weight_of_evidence,
+)
+from nn.data.encode.kinds.number import Standard
+from nn.data.encode.kinds.options import EncodingOptions
 from nn.data.profile.levels import LevelSummary
+from nn.data.profile.summary import Summary
 from nn.data.spellings import Categories, respellings
 from nn.kernels.operations import Feature
 
 _DRIFT_LEVELS = 20
+FEW_LEVELS = 20
+"""A column with more values than this is an identifier."""
+_COMMONEST = 32
 
 
 @dataclass(frozen=True)
@@ -34,7 +47,7 @@ class Levels(Step):
 
     def apply(self, batch: Batch) -> Array:
         coded = batch.coded(self.column)
-        return np.array([self.apply_one(level) for level in coded.levels])[coded.codes]
+        return np.array(self.categories.find_all(coded.levels, len(self.levels)))[coded.codes]
 
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
         return self.categories.find(cell, len(self.levels))
@@ -54,6 +67,9 @@ class LevelValues(Levels):
     name = "level_values"
     values: list[float]
 
+    def apply(self, batch: Batch) -> Array:
+        return np.array(self.values)[super().apply(batch)]
+
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
         return self.values[int(super().apply_one(cell))]
 
@@ -66,20 +82,28 @@ class CategoryKind(ColumnKind):
     is_numeric = False
     parse = AS_TEXT
     summary_type = LevelSummary
-    step_types = (Levels, LevelValues)
+    step_types = (Levels, LevelValues, Commonest, Pairs, LabelStatistic)
 
     def fit(self, column: str, summary: LevelSummary, fitting: Fitting) -> list[Step]:
         options = fitting.options
         least = options.min_count or int(np.clip(fitting.rows // 100, 1, 10))
-        levels = [x for x in summary.ranked()[: options.max_levels] if summary[x] >= least]
-        if options.categories == "onehot" and not options.is_max_levels_given:
+        ranked = summary.ranked()
+        levels = [x for x in ranked[: options.max_levels] if summary[x] >= least]
+        if is_identifier(summary, options):
+            most = len(levels) if options.is_max_levels_given else min(len(levels), _COMMONEST)
+            return _fit_identifier(column, ranked[: fitting.most_values], most, fitting)
+        if options.categories in ("statistics", "onehot") and not options.is_max_levels_given:
             levels = levels[: fitting.most_bins]
         # Without a level of its own, a rare `7` would be taken for a common `007`.
         levels = sorted({*levels, *respellings(levels, list(summary))})
         if options.categories != "woe":
             return [Levels(column, levels)]
-        counts = [np.array(_level_counts(one.levels(column), levels)) for one in fitting.classes]
-        return [LevelValues(column, levels, weights_of_evidence(*counts))]
+        groups = Groups(Levels(column, levels), len(levels) + 1)
+        return [Standard(weight_of_evidence(groups, fitting.derived))]
+
+    def groups(self, column: str, summary: LevelSummary) -> Groups | None:
+        is_few = 1 < len(summary) <= FEW_LEVELS
+        return Groups(Levels(column, sorted(summary)), len(summary) + 1) if is_few else None
 
     def distribution(self, summary: LevelSummary) -> Json:
         levels = summary.ranked()[:_DRIFT_LEVELS]
@@ -90,13 +114,26 @@ class CategoryKind(ColumnKind):
         return Levels(column, levels), [*(level or "missing" for level in levels), "others"]
 
     def typical(self, distribution: Json) -> float | str:
-        return distribution["levels"][0]
+        return next(iter(distribution["levels"]), self.missing)
 
 
 CATEGORY = CategoryKind()
 
 
+def is_identifier(summary: Summary, options: EncodingOptions) -> bool:
+    has_many = isinstance(summary, LevelSummary) and (len(summary) > FEW_LEVELS or summary.pooled)
+    return bool(has_many) and options.categories == "statistics"
+
+
+def _fit_identifier(column: str, ranked: list[str], commonest: int, fitting: Fitting) -> list[Step]:
+    """The network learns the commonest values itself, and knows the others by their statistics."""
+    groups = fitting.derived.add(f"group({column})", Levels(column, ranked))
+    for step in identifier_statistics(groups, len(ranked) + 1, fitting.labels):
+        fitting.derived.add(f"{step.measure}({groups})", step)
+    return [Commonest(groups, min(commonest, len(ranked), fitting.most_bins))]
+
+
 def _level_counts(summary: LevelSummary, levels: list[str]) -> list[int]:
     """Counts the rows of each of these levels, then those of all others."""
     counts = [summary[level] for level in levels]
-    return [*counts, summary.total() - sum(counts)]
+    return [*counts, summary.total() + summary.pooled - sum(counts)]

@@ -13,7 +13,8 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import ColumnKind, Fitting, OnnxNode, Step, weights_of_evidence
+from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, OnnxNode, Step
+from nn.data.encode.kinds.groups import weight_of_evidence
 from nn.data.profile.numbers import NumberSummary
 from nn.kernels.operations import Feature
 
@@ -22,9 +23,10 @@ _MOST_DEFAULT_BINS = 128
 _SHARED_BINS, _FEWEST_SHARED_BINS = 2048, 16
 _MOST_DEFAULT_WOE_BINS = 20
 _DRIFT_BINS = 10
+_MOST_GROUPS = 32
 _RECURRING_ROWS = 50
 _RECURRING_GAIN = 0.5
-_CONTINUOUS_GAIN = 0.125
+CONTINUOUS_GAIN = 0.125
 
 
 @dataclass(frozen=True)
@@ -156,8 +158,7 @@ class NumberKind(ColumnKind):
         if options.numbers == "woe":
             bins = options.bins or min(default_bins, _MOST_DEFAULT_WOE_BINS)
             edges = quantile_edges(summary, bins, by_rows=True)[1:-1]
-            counts = [_bin_counts(one.numbers(column), edges) for one in fitting.classes]
-            return [BinValues(column, edges, weights_of_evidence(*counts))]
+            return [Standard(weight_of_evidence(_bins(column, edges), fitting.derived))]
         scaling = () if options.numbers == "none" else (*mean_and_std(summary), options.clip)
         steps: list[Step] = [Standard(column, *scaling)]
         if summary.missing and summary.count:
@@ -169,8 +170,13 @@ class NumberKind(ColumnKind):
         if not (options.bins or recurs):
             bins = min(bins, max(_FEWEST_SHARED_BINS, _SHARED_BINS // fitting.numbers))
         if options.numbers == "bins" and len(edges := quantile_edges(summary, bins)) > 2:
-            steps.append(Ramps(column, edges, _RECURRING_GAIN if recurs else _CONTINUOUS_GAIN))
+            steps.append(Ramps(column, edges, _RECURRING_GAIN if recurs else CONTINUOUS_GAIN))
         return steps
+
+    def groups(self, column: str, summary: NumberSummary) -> Groups | None:
+        values = summary.histogram.buckets()[0].astype(np.float32).tolist()
+        is_few = summary.histogram.is_exact and 1 < len(values) <= _MOST_GROUPS
+        return _bins(column, values[1:]) if is_few else None
 
     def distribution(self, summary: NumberSummary) -> Json:
         values, rows = summary.histogram.buckets()
@@ -187,7 +193,7 @@ class NumberKind(ColumnKind):
         edges = distribution["edges"]
         ends = pairwise(["-∞", *(f"{edge:.6g}" for edge in edges), "∞"])
         names = [*(f"[{low}, {high})" for low, high in ends), "missing"]
-        return BinValues(column, edges, list(range(len(names)))), names
+        return _bins(column, edges).step, names
 
     def typical(self, distribution: Json) -> float | str:
         return self.missing if distribution["median"] is None else distribution["median"]
@@ -218,6 +224,11 @@ def quantile_edges(summary: NumberSummary, bins: int, by_rows: bool = False) -> 
     inner = np.clip(values, summary.low, summary.high)
     edges = np.concatenate([inner, [summary.low, summary.high]]) if summary.count else inner
     return sorted(set(edges.astype(np.float32).tolist()))
+
+
+def _bins(column: str, edges: list[float]) -> Groups:
+    """Groups the rows by their bins. Missing cells are the last group."""
+    return Groups(BinValues(column, edges, list(range(len(edges) + 2))), len(edges) + 2)
 
 
 def _bin_counts(summary: NumberSummary, edges: list[float]) -> Array:

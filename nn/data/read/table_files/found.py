@@ -41,6 +41,8 @@ def type_of_spark(declared: str | Json) -> CellType:
         return CellType.OTHER
     if declared.startswith(("byte", "short", "integer", "long", "float", "double", "decimal")):
         return CellType.NUMBER
+    if declared.startswith(("date", "timestamp")):
+        return CellType.TIME
     return CellType.BOOLEAN if declared == "boolean" else CellType.TEXT
 
 

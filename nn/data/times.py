@@ -1,0 +1,193 @@
+"""Converts cells to times, which are seconds from 1970 in UTC. A time without a zone is in UTC.
+
+As in `cells.py`, the rule for one cell is the definition, NaN is missing and infinity is bad.
+"""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from math import inf, isfinite, nan
+from typing import Any
+
+import numpy as np
+
+from guagua_py.wire import Array
+from nn.data.cells import CellRules, Parser, distinct_cells, distinct_texts, is_polars, to_numbers
+
+TIME_REMEDY = (
+    "Write it as 2024-01-31 or 2024-01-31 13:45:00, give its pattern in guagua.input.time.format, "
+    "or list it in guagua.input.missing."
+)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+_UNITS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
+_FIRST, _LAST = -62_135_596_800, 253_402_300_800  # The years 1 to 9999.
+_MOST_SECONDS = 1e11  # A larger number is in a finer unit, since this is the year 5138.
+_DIGITS_OF_A_DATE = 1800_01_01, 9999_12_31
+_YEAR_FIRST = re.compile(r"(\d{4})[-/.](\d\d?)(?:[-/.](\d\d?))?([ T].*?)??(?: ?(?:UTC|GMT))?", re.I)
+_USUAL = ("%Y-%m-%d %H:%M:%S%.f", "%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%d %H:%M:%S%.f%#z")
+
+
+def checked_format(text: str) -> str:
+    """Returns a unit or a pattern that can be read, and otherwise raises `ValueError`."""
+    if (text := text.strip()) not in _UNITS:
+        if not re.search("%[YyG]", text):
+            raise ValueError(text)
+        try:
+            datetime.strptime(EPOCH.strftime(text), text)
+        except re.error:
+            raise ValueError(text) from None
+    return text
+
+
+def time_of(rules: CellRules, cell: Any) -> float:
+    if not (text := rules.level(cell)):
+        return nan
+    if isinstance(cell, date) and not hasattr(cell, "nanosecond"):
+        seconds = _seconds(cell)
+    else:
+        seconds = _parsed(text, rules.time_format, rules.decimal)
+    return nan if seconds in time_markers(rules) else seconds
+
+
+def time_markers(rules: CellRules) -> list[float]:
+    """Returns the missing markers that are times, such as 9999-12-31."""
+    return _markers(tuple(rules.missing), rules.time_format, rules.decimal)
+
+
+@lru_cache(16)
+def _markers(texts: tuple[str, ...], pattern: str | None, decimal: str) -> list[float]:
+    return sorted({_parsed(text.strip(), pattern, decimal) for text in texts} - {inf})
+
+
+def _parsed(text: str, pattern: str | None, decimal: str) -> float:
+    if pattern and pattern not in _UNITS:
+        with suppress(ValueError):
+            return _seconds(datetime.strptime(text, pattern))
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, month, day, clock = match.groups()
+        with suppress(ValueError):  # The number 2024.5 is no month.
+            if day or "." not in text:
+                day = f"{year}-{month:0>2}-{day or 1:0>2}"
+                return _seconds(datetime.fromisoformat(day + (clock or "").upper()))
+    number = CellRules(decimal=decimal).number(text) if text[-1:].isdigit() else inf
+    return float(_of_numbers(np.array([number]), pattern)[0])
+
+
+def _seconds(time: date) -> float:
+    if not isinstance(time, datetime):
+        time = datetime(time.year, time.month, time.day)
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) / timedelta(seconds=1)
+
+
+def _of_numbers(numbers: Array, unit: str | None) -> Array:
+    """Without a unit, 20240131 is a date, and other numbers take the unit that fits their size."""
+    if unit in _UNITS:
+        seconds = numbers / _UNITS[unit]
+    else:
+        finer = np.searchsorted(_MOST_SECONDS * 1000.0 ** np.arange(3), abs(numbers), "right")
+        seconds = numbers / 1000.0**finer
+        places = np.flatnonzero(
+            (numbers >= _DIGITS_OF_A_DATE[0]) & (numbers <= _DIGITS_OF_A_DATE[1])
+        )
+        digits, inverse = np.unique(numbers[places], return_inverse=True)
+        seconds[places] = np.array(list(map(_of_digits, digits.tolist())))[inverse]
+    return np.where((seconds < _FIRST) | (seconds >= _LAST), inf, seconds)
+
+
+def _of_digits(number: float) -> float:
+    """Such a number that is no date is bad, since its column would mix dates with seconds."""
+    with suppress(ValueError):
+        if number.is_integer():
+            return _seconds(
+                date(int(number) // 10_000, int(number) // 100 % 100, int(number) % 100)
+            )
+    return inf
+
+
+def to_times(column: Any, rules: CellRules) -> Array:
+    """Returns `time_of` each cell of a NumPy, pandas or polars column."""
+    has_pattern = bool(rules.time_format) and rules.time_format not in _UNITS
+    if is_polars(column):
+        seconds = _of_polars(column, rules, has_pattern)
+    elif column.dtype.kind == "M":
+        times = column.dt.tz_convert(None) if getattr(column.dtype, "tz", None) else column
+        seconds = _of_datetime64(np.asarray(times, "datetime64[us]"))
+    elif column.dtype.kind in "iuf" and not has_pattern:
+        seconds = _of_numbers(to_numbers(column, CellRules(rules.missing)), rules.time_format)
+    else:
+        seconds = _one_by_one(*distinct_cells(column), rules)
+    return np.where(np.isin(seconds, time_markers(rules)), nan, seconds)
+
+
+def _of_polars(column: Any, rules: CellRules, has_pattern: bool) -> Array:
+    import polars as pl
+
+    if isinstance(column.dtype, pl.Date | pl.Datetime):
+        return _of_datetime64(column.to_numpy())
+    if column.dtype.is_numeric() and not has_pattern:
+        return _of_numbers(to_numbers(column, CellRules(rules.missing)), rules.time_format)
+    seconds = np.full(len(column), nan)
+    if column.dtype == pl.String and not has_pattern:
+        numbers = column.cast(pl.Int64, strict=False).cast(pl.Float64).to_numpy()
+        numbers = np.where(np.isin(numbers, CellRules(rules.missing).codes), nan, numbers)
+        seconds = _of_numbers(numbers, rules.time_format)
+        if np.isnan(seconds).any():
+            seconds = np.where(
+                np.isnan(seconds), _of_datetime64(usual_times(column).to_numpy()), seconds
+            )
+    others = np.flatnonzero(np.isnan(seconds))
+    seconds[others] = _one_by_one(*distinct_texts(column.gather(others)), rules)
+    return seconds
+
+
+def usual_times(texts: Any) -> Any:
+    """Returns a polars column of text as timestamps, with null where it is not plain ISO 8601."""
+    import polars as pl
+
+    texts, times = texts.str.replace("T", " ", literal=True), None
+    texts = pl.select(pl.when(texts.str.contains(r"^\d{4}-")).then(texts)).to_series()
+    for form in _USUAL:
+        if times is None or times.null_count() > texts.null_count():
+            found = texts.str.to_datetime(form, time_unit="us", strict=False)
+            found = found.dt.replace_time_zone(None)
+            times = found if times is None else times.fill_null(found)
+    return times
+
+
+def _of_datetime64(times: Array) -> Array:
+    seconds = (times.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return np.where((seconds < _FIRST) | (seconds >= _LAST), inf, seconds)
+
+
+def _one_by_one(distinct: list[Any], codes: Array, rules: CellRules) -> Array:
+    return np.array([time_of(rules, cell) for cell in distinct], float)[codes]
+
+
+def holds_times(cells: Array) -> bool:
+    """Tells whether an array's type, or that of each of its cells, is a date or a time."""
+    if cells.dtype != object:
+        return bool(cells.dtype.kind == "M")
+    present = (cell for cell in cells if CellRules().level(cell))
+    kinds = date, np.datetime64
+    return isinstance(next(present, None), kinds) and all(isinstance(x, kinds) for x in present)
+
+
+def patterns_for(texts: Sequence[str]) -> list[str]:
+    """Returns the usual patterns with the year last that fit all these texts."""
+    days = [f"%{a}{mark}%{b}{mark}%Y" for mark in "/.-" for a, b in ("dm", "md")]
+    days += ["%d-%b-%Y", "%d %b %Y", "%d%b%Y"]
+    clocks = "", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p", ":%H:%M:%S"
+    patterns = (day + clock for day in days for clock in clocks)
+    return [one for one in patterns if all(isfinite(_parsed(text, one, ".")) for text in texts)]
+
+
+def spelt(seconds: float) -> str:
+    """Writes a time to the minute, or only its date at midnight."""
+    time = EPOCH + timedelta(seconds=min(max(seconds, _FIRST), _LAST - 1))
+    return time.replace(tzinfo=None).isoformat(" ", "minutes").removesuffix(" 00:00")
+
+
+AS_TIMES = Parser(time_of, to_times)
