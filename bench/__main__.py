@@ -12,6 +12,7 @@ from bench.common import ROOT, row
 from bench.race import HEADINGS, require
 
 RACES = ("default", "identifiers", "kernel", "rounds", "million", "letter", "scoring")
+LONG_RACES = ("transactions",)
 
 
 def positive(text: str) -> int:
@@ -23,13 +24,18 @@ def positive(text: str) -> int:
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser("python -m bench", description=__doc__)
     add = parser.add_argument
-    add("races", nargs="*", metavar="RACE", help=f"{', '.join(RACES)}; all by default")
+    add(
+        "races",
+        nargs="*",
+        metavar="RACE",
+        help=f"{', '.join(RACES)}; all by default. Or {LONG_RACES[0]}",
+    )
     add("--repeats", type=positive, default=5, metavar="N", help="each side's turns (5)")
     add("--torch", metavar="PYTHON", help="the Python of an environment with PyTorch and polars")
     add("--rows", type=positive, default=10**6, metavar="N", help="scales the made-up tables")
     add("--kernel", choices=("auto", "avx2"), default="auto", help="ours, in the race `kernel`")
     options = parser.parse_args()
-    if unknown := set(options.races) - set(RACES):
+    if unknown := set(options.races) - {*RACES, *LONG_RACES}:
         parser.error(f"there is no race {min(unknown)}; choose from {', '.join(RACES)}")
     return options
 

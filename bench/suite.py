@@ -44,7 +44,7 @@ def ours(table: Path, labels: pd.Series, folder: Path) -> Outcome:
 
 
 def theirs(name: str, table: Path, labels: pd.Series, folder: Path) -> Outcome:
-    arguments = peer("trees", name, table, folder / "outputs.npy")
+    arguments = peer("trees", name, table, folder / "outputs.npy", 1)
     spent = float(run(arguments, env=threads(1), timeout=PATIENCE).split()[-1])
     return np.load(folder / "outputs.npy"), spent
 
@@ -79,8 +79,9 @@ def main(tables: list[Path]) -> None:
         error, time = map(statistics.geometric_mean, zip(*ratios, strict=True))
         print(f"Ours over {name}'s on {len(ratios)} tables: error {error:.2f}, time {time:.2f}")
     best = [min(one[name][0] if one[name] else math.inf for name in PEERS) for one in results]
-    error = statistics.geometric_mean(np.divide([one["ours"][0] for one in results], best))
-    print(f"Our error over the better tree's: {error:.2f}")
+    errors = np.divide([one["ours"][0] for one in results], best)
+    error = statistics.geometric_mean(errors)
+    print(f"Our error over the better tree's: {error:.3f}, and at most {errors.max():.3f}")
 
 
 if __name__ == "__main__":

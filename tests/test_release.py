@@ -26,6 +26,8 @@ from tests.support.release import (
 
 FOLDER = FIXTURES / "formats/70ddab9"
 RECORDED = json.loads((FOLDER / "scores.json").read_text())
+# That release's weights of evidence held each row's own label, and the validation rows'.
+UNCHANGED = [name for name in JOBS if name != "woe"]
 # Compilers fuse multiplications and additions in different places, and so round differently.
 RECORDING_COMPILER = rb"GCC: \(Debian 12\.2\.0-"
 ROUNDS_AS_RECORDED = arithmetic() == RECORDED["arithmetic"] and bool(
@@ -92,12 +94,12 @@ def test_a_model_gives_its_recorded_scores(name):
         assert row == pytest.approx(expected, rel=1e-5)
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", UNCHANGED)
 def test_a_job_reaches_its_recorded_weights(name):
     assert_as_recorded(name, run(name, as_then(name)))
 
 
-@pytest.mark.parametrize("name", JOBS)
+@pytest.mark.parametrize("name", UNCHANGED)
 def test_other_rounding_stays_within_the_tolerance(name):
     assert_near_recorded(name, run(name, as_then(name) | {"nn.kernel": "portable"}))
 

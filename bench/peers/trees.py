@@ -1,4 +1,4 @@
-"""CatBoost or LightGBM at its defaults on one thread. It trains, and saves the test rows' outputs.
+"""CatBoost or LightGBM at its defaults. It trains, and saves the test rows' outputs.
 
 As we do, it holds a tenth of the rows out and stops early on them. It prints its CPU seconds,
 from the import of its library on, since a modeller has the rows in pandas already.
@@ -27,7 +27,7 @@ def prepared(rows: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def main(name: str, folder: Path, output: str) -> None:
+def main(name: str, folder: Path, output: str, threads: int) -> None:
     train, test = (pd.read_parquet(folder / f"{part}.parquet") for part in ("train", "test"))
     start = time.process_time()
     inputs, labels = prepared(pd.concat([train, test]).drop(columns="y")), train["y"]
@@ -38,14 +38,14 @@ def main(name: str, folder: Path, output: str) -> None:
     if name == "catboost":
         categories = list(inputs.select_dtypes("category"))
         model = getattr(library, f"CatBoost{kind}")(
-            thread_count=1, verbose=False, allow_writing_files=False, cat_features=categories
+            thread_count=threads, verbose=False, allow_writing_files=False, cat_features=categories
         ).fit(*rows, eval_set=held, early_stopping_rounds=100)
     else:
-        model = getattr(library, f"LGBM{kind}")(n_estimators=2000, n_jobs=1, verbose=-1)
+        model = getattr(library, f"LGBM{kind}")(n_estimators=2000, n_jobs=threads, verbose=-1)
         model.fit(*rows, eval_set=held, callbacks=[library.early_stopping(50, verbose=False)])
     np.save(output, (model.predict if is_amount else model.predict_proba)(inputs[len(train) :]))
     print(time.process_time() - start)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3])
+    main(sys.argv[1], Path(sys.argv[2]), sys.argv[3], int(sys.argv[4]))

@@ -60,7 +60,12 @@ class CellRules:
 
     def level(self, cell: Any) -> str:
         """Returns the cell as a category, which is "" if it is missing."""
-        text = _spell_text(cell) if type(cell) is str else spell(_as_written(cell))
+        if type(cell) is not str:
+            text = spell(_as_written(cell))
+        else:  # Most identifiers are spelt as they stand, and would only flush the cache.
+            text = (
+                cell if cell.isascii() and cell.isalnum() and cell != "NaT" else _spell_text(cell)
+            )
         return "" if text in self.texts else text
 
     def number(self, cell: Any) -> float:

@@ -11,13 +11,13 @@ from nn.model.graph import Graph
 from nn.model.model import Model
 
 FORMAT = "guagua-nn model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def to_bytes(model: Model) -> bytes:
     description = {
         "format": FORMAT,
-        "version": FORMAT_VERSION,
+        "version": 2 if model.encoder.derived else 1,  # The oldest that can hold it.
         "graph": model.graph.to_json(),
         "preprocessing": model.encoder.to_json(),
         "fields": [field.to_json() for field in model.fields],

@@ -202,6 +202,8 @@ class Program:
     """Encog adds this to a sigmoid's slope."""
     signs: Array | None = field(default=None, compare=False)
     """In training, each weight must keep its sign in this float32 vector, unless that is 0."""
+    penalises_all: bool = True
+    """If false, penalties apply to the first layer alone, where they select among the inputs."""
 
     @cached_property
     def weight_count(self) -> int:
@@ -237,11 +239,11 @@ class Program:
 
     @cached_property
     def penalised(self) -> Array:
-        """Returns 1 for each weight and 0 for each bias, in float32."""
+        """Returns 1 for each weight that penalties apply to, which no bias is, in float32."""
         mask = np.ones(self.weight_count, np.float32)
-        for operation, matrix in zip(self.operations, self.matrices(mask), strict=True):
-            if isinstance(operation, Affine):
-                matrix[:, -1] = 0
+        pairs = zip(self.operations, self.matrices(mask), strict=True)
+        for number, matrix in enumerate(matrix for op, matrix in pairs if isinstance(op, Affine)):
+            matrix[:, -1 if self.penalises_all or not number else 0 :] = 0
         return mask
 
     def layer(self, head: Head) -> Affine:

@@ -82,7 +82,8 @@ def widths(most_inputs, settings):
     columns["shop"] = Coded([f"s{n}" for n in range(100)], np.arange(5200) % 100)
     statistics = empty_statistics(WIDE)
     statistics.add(Batch(5200, columns), {})
-    steps = fit_encoder(WIDE, statistics, 5200, encoding_options(settings), most_inputs).steps
+    options = encoding_options({"encode.categories": "onehot"} | settings)
+    steps = fit_encoder(WIDE, statistics, 5200, options, most_inputs).steps
     return [sum(s.feature(0).size for s in steps if s.column == f.name) for f in WIDE[1:]]
 
 
@@ -171,12 +172,12 @@ def test_the_level_for_unseen_categories_is_trained(frame):
 
 def test_weight_of_evidence_is_the_log_odds_ratio(frame):
     model = train_frame(frame, QUICK | {"encode.categories": "woe", "iteration.count": 2})
-    (step,) = (step for step in model.encoder.steps if step.column == "kind")
+    step, woe = (model.encoder.derived[name] for name in ("group(kind)", "odds(group(kind))"))
     rates = np.array(
         [frame.filter(kind=level)["y"].mean() for level in step.levels] + [frame["y"].mean()]
     )
     logits = np.log(rates / (1 - rates))
-    assert step.values == pytest.approx(logits - logits[-1], abs=0.03)
+    assert woe.values == pytest.approx(logits - logits[-1], abs=0.03)
 
 
 def test_levels_are_bounded_and_z_scores_clipped(frame):

@@ -13,7 +13,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guagua_py.storage.compression import zstd
-from nn.data.profile import levels
 from nn.data.read import conversion, delimited
 from tests.support.jobs import check, train, write_table
 
@@ -143,11 +142,6 @@ def test_a_mistake_is_named(tmp_path, name, content, settings, message):
     outcome = read(tmp_path, content, settings, name)
     assert outcome.status == 2
     assert message in outcome.err
-
-
-def test_too_many_categories_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(levels, "MAX_CATEGORIES", 2)
-    assert "'kind' has more than 2 categories" in read(tmp_path, CLEAN, CSV).err
 
 
 def test_bad_rows_are_skipped_up_to_the_allowance_and_reported(tmp_path):

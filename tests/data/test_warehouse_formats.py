@@ -32,7 +32,7 @@ from nn.data.read.preview import preview_table
 from nn.data.read.reader import CellType
 from nn.data.store.sampling import seed_of
 from nn.training.application import NNApplication
-from nn.training.job import shard
+from nn.training.spec import draws
 from tests.support.jobs import COMMAND, FIXTURES, check, cli, flags, train
 from tests.support.spark_files import CODECS, ROWS, TYPES
 
@@ -136,7 +136,7 @@ def weights(path, output, split_size):
     settings = settings_for(path) | {"input.split.size": split_size}
     settings |= {"iteration.count": 8, "nn.hidden.nodes": 4, "worker.number": 3}
     # Draws of rows follow from the file's name, so they must not see a codec's suffix.
-    with mock.patch.object(shard, "seed_of", lambda seed, purpose, _: seed_of(seed, purpose)):
+    with mock.patch.object(draws, "seed_of", lambda seed, purpose, *_: seed_of(seed, purpose)):
         return train(output, settings).weights
 
 

@@ -96,10 +96,56 @@ def test_what_is_no_input_is_left_out_with_a_warning():
     outcome = init(text(table))
     found = checked(outcome)
     kinds = {column["name"]: column["kind"] for column in found["columns"]}
-    assert list(kinds) == ["amount", "age", "city", "price", "cents", "zip"]
-    assert kinds["zip"] == "category"
-    for name in ("claim_id", "e-mail work", "day", "cents"):
+    assert list(kinds) == ["amount", "age", "city", "day", "price", "cents", "zip"]
+    assert (kinds["zip"], kinds["day"]) == ("category", "time")
+    for name in ("claim_id", "e-mail work", "cents"):
         assert f"warning: Column {name} " in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("pattern", "is_taken"),
+    [("%Y-%m-%dT%H:%M:%SZ", True), ("%d/%m/%Y %H:%M", True), ("%m/%d/%Y", True), ("%H:%M", False)],
+)
+def test_times_are_found_in_text(pattern, is_taken):
+    times = [datetime.datetime(2024, 1, 1) + datetime.timedelta(hours=31 * n) for n in range(100)]
+    outcome = init(text(columns() | {"at": [time.strftime(pattern) for time in times]}))
+    found = {column["name"]: column for column in checked(outcome)["columns"]}
+    assert ("Column at holds dates or times" in outcome.err) != is_taken
+    assert not is_taken or found["at"]["max"].startswith("2024-05-07")
+
+
+def test_days_that_could_be_months_are_left_to_the_user():
+    table = columns() | {"at": [f"0{1 + n % 9}/0{1 + n % 4}/2024" for n in range(100)]}
+    outcome = init(text(table))
+    assert "at" not in checked(outcome)["feature_names"]
+    assert "guagua.input.time.format" in outcome.err
+
+
+def test_identifiers_are_told_from_keys_and_codes_from_amounts(tmp_path):
+    random = np.random.default_rng(0)
+    shop, till, cents, card = (random.integers(size, size=6000) for size in (500, 30, 600, 5000))
+    risk = 2 * random.normal(size=500)[shop] + cents / 200
+    table = {
+        "verdict": (random.logistic(size=6000) < risk) * 1,
+        "shop": shop,
+        "till_id": till,
+        "cents": cents,
+        "card": [f"c{n}" for n in card],
+        "receipt": [f"r{n}" if n % 3 else "none" for n in range(6000)],
+    }
+    outcome = init(text(table))
+    kinds = {column["name"]: column["kind"] for column in checked(outcome)["columns"]}
+    assert kinds == {
+        "shop": "category",
+        "till_id": "category",
+        "cents": "number",
+        "card": "category",
+    }
+    said = (tmp_path / "conf").read_text().replace("\n# ", " ")
+    assert "Column card is an identifier" in said
+    assert "column shop are taken for codes, since each value says much" in said
+    assert "column till_id are taken for codes, by its name" in said
+    assert "receipt has 4,001 values in 6,000 rows, like a row's own key" in said
 
 
 def test_each_doubt_stands_once_in_the_configuration(tmp_path):

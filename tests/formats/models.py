@@ -6,10 +6,12 @@ from guagua_py import configure
 from guagua_py.options import read_options
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field
-from nn.data.encode.kinds import CATEGORY, NUMBER
+from nn.data.encode.kinds import CATEGORY, NUMBER, TIME
 from nn.data.encode.kinds.category import Levels, LevelValues
+from nn.data.encode.kinds.groups import Commonest, LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Absent, BinValues, Ramps, Standard
 from nn.data.encode.kinds.options import EncodingOptions
+from nn.data.encode.kinds.time import Cycle, Gap, Trend
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 from nn.model.model import Model
@@ -37,20 +39,32 @@ NUMBERS, CATEGORIES = ["score", MARKUP, "constant", "nn_0"], ["prediction", TEXT
 BINARY = Target("<y>", "binary", ["<=50K", '"&>'])
 MULTICLASS = Target("kind", "multiclass", ["a", "<b>", "c d"])
 REGRESSION = Target("amount", "regression", [], 1e6, 250.0)
+DERIVED = {
+    "shop": Levels("prediction", LEVELS),
+    "size": BinValues("score", EDGES, list(range(7))),
+    "both": Pairs("shop", "size", 7, list(range(3, 77, 2))),
+    "risk": LabelStatistic("shop", "odds", 1, 3, 0, np.linspace(-2, 1, 11).round(3).tolist()),
+    "joint": LabelStatistic("both", "odds", 1, 3, 0, np.sin(np.arange(38)).round(3).tolist()),
+}
+OF_DERIVED = [Standard("risk"), Standard("joint"), Ramps("joint", EDGES, 1), Commonest("shop", 4)]
+TIMES = ["at", "born"]
+OF_TIMES = {
+    "trend": Trend("at", 1.7e9, 1.701e9),
+    "gap": Gap("at", "born"),
+    **{part: Cycle("at", part) for part in ("hour", "weekday", "day", "season")},
+}
 
 
 def encoding_options(settings):
     return read_options(EncodingOptions, configure(NNApplication, settings))
 
 
-def make_model(graph, targets, precision="float32", bags=1, steps=STEPS):
-    encoder = Encoder(steps, targets)
+def make_model(graph, targets, precision="float32", bags=1, steps=STEPS, derived=None):
+    encoder = Encoder(steps, targets, derived or {})
     count = compile_graph(graph, encoder).weight_count
-    kinds = {step.column: not isinstance(step, Levels) for step in steps}
-    fields = [
-        Field(name, "feature", NUMBER if is_number else CATEGORY)
-        for name, is_number in kinds.items()
-    ]
+    kinds = {name: NUMBER for step in steps for name in encoder.sources(step)}
+    kinds |= dict.fromkeys(encoder.level_steps, CATEGORY) | {n: TIME for n in kinds if n in TIMES}
+    fields = [Field(name, "feature", kind) for name, kind in kinds.items()]
     fields += [
         Field(target.column, "label", CATEGORY if target.classes else NUMBER) for target in targets
     ]
@@ -110,6 +124,7 @@ PORTABLE = {
     "two_heads": make_model(heads(MULTICLASS, BINARY), [MULTICLASS, BINARY], bags=2),
     "embedded": make_model(embedded(Input("others", [*NUMBERS, "prediction", "rare"])), [BINARY]),
     "only_embedded": make_model(embedded(), [BINARY]),
+    "identifiers": make_model(_LAYERED, [BINARY], steps=OF_DERIVED, derived=DERIVED),
     "graph": make_model(branching(), [BINARY]),
     "graph_float64": make_model(branching(), [MULTICLASS], "float64", bags=2),
     "activations": make_model(chain(*_SEVERAL), [_OTHER]),
@@ -119,6 +134,9 @@ PORTABLE = {
 }
 MODELS = PORTABLE | {
     "shifu_activations": make_model(_SHIFU, [BINARY], "float64"),
+    "times": make_model(
+        _LAYERED, [BINARY], steps=[Standard(name, 5, 20, 3) for name in OF_TIMES], derived=OF_TIMES
+    ),
     "mixed_labels": make_model(heads(BINARY, REGRESSION), [BINARY, REGRESSION]),
 }
 
@@ -130,8 +148,11 @@ def hard_rows(count=200):
     numbers += random.normal(0, 2, 12).round(3).tolist()
     texts = [None, "", "  ", "?", " N/A", "-999.0", "unseen", " Red ", "RED", "red", "7.0", "Ab"]
     texts += ["True", "SS", "x y", *LEVELS]
-    return [
+    times = [None, "?", -999, 0, 951_782_400, 1_700_006_400, 1_700_006_399.5, 4e9, -1e9 - 1]
+    times += np.random.default_rng(2).integers(1.6999e9, 1.702e9, 12).tolist()
+    rows = [
         {name: numbers[random.integers(len(numbers))] for name in NUMBERS}
         | {name: texts[random.integers(len(texts))] for name in CATEGORIES}
         for _ in range(count)
     ]
+    return [row | {name: times[random.integers(len(times))] for name in TIMES} for row in rows]

@@ -71,7 +71,8 @@ def from_pmml(tmp_path_factory, adult):
 def test_the_models_cover_every_step_operation_and_activation():
     operations = [op for model in MODELS.values() for op in model.program.operations]
     steps = {step for kind in KINDS.values() for step in kind.step_types}
-    assert {type(step) for step in MODELS["binary"].encoder.steps} == steps
+    encoders = [model.encoder for model in MODELS.values()]
+    assert {type(step) for e in encoders for step in (*e.steps, *e.derived.values())} == steps
     assert set(map(type, operations)) == set(Operation.__subclasses__())
     assert {op.activation for op in operations if isinstance(op, Affine)} == set(ACTIVATIONS)
 

@@ -21,12 +21,16 @@ from nn.model.graph import Graph
 from tests.formats.models import (
     BINARY,
     CATEGORIES,
+    DERIVED,
     EDGES,
     LEVELS,
     MODELS,
     MULTICLASS,
     NUMBERS,
+    OF_DERIVED,
+    OF_TIMES,
     REGRESSION,
+    TIMES,
     hard_rows,
     make_model,
 )
@@ -82,11 +86,19 @@ def test_every_step_encodes_one_cell_to_the_bits_of_a_column(data, precision, ed
         Levels("c", LEVELS),
         LevelValues("c", LEVELS, np.linspace(-1, 1, len(LEVELS) + 1).tolist()),
     ]
-    assert set(map(type, steps)) == {one for kind in KINDS.values() for one in kind.step_types}
+    steps += [*OF_DERIVED, *map(Standard, OF_TIMES)]
+    derived = DERIVED | OF_TIMES
+    assert set(map(type, [*steps, *derived.values()])) == {
+        one for kind in KINDS.values() for one in kind.step_types
+    }
     number = data.draw(_FINITE | st.floats(edges[0], edges[-1]) | st.sampled_from([*edges, np.nan]))
     cells = {"x": np.array(number, precision).item(), "c": text}
+    cells |= {"score": cells["x"], "prediction": text}
     batch = Batch(1, {name: one_cell(cell, precision) for name, cell in cells.items()})
-    encoder = Encoder(steps, [BINARY])
+    for name in TIMES:
+        cells[name] = data.draw(st.floats(-1e10, 1e10) | st.just(np.nan))
+        batch.columns[name] = one_cell(cells[name], "float64")
+    encoder = Encoder(steps, [BINARY], derived)
     expected = encoder.encode(batch, precision)
     assert encoder.encode_one(cells, precision).tobytes() == expected.tobytes()
 

@@ -86,6 +86,36 @@ def test_text_labels_stay_text_and_regression_adds_no_probability(people, zk):
     assert row.prediction == pytest.approx(numbers.model.predict({"b": row.b})[0, 0], abs=1e-6)
 
 
+def test_identifiers_and_times_score_alike_in_spark_in_any_time_zone(spark, zk):
+    from nn.spark import NNEstimator
+
+    rows = spark.range(600, numPartitions=2).selectExpr(
+        "concat('m', id % 50) AS shop",
+        "timestamp_seconds(1700000000 + 9000 * id) AS time",
+        "date_add(date '2020-01-01', int(id % 70)) AS opened",
+        "id % 50 + id % 7 AS label",
+    )
+    settings = TINY | {"zk.servers": zk, "iteration.count": 5, "worker.number": 1}
+    fitted = NNEstimator(inputCols=rows.columns[:3], settings=settings).fit(rows)
+    assert {"mean(group(shop))", "hour(time)", "gap(time, opened)"} <= {
+        *fitted.model.encoder.derived
+    }
+    numbers = np.arange(600)
+    expected = fitted.model.predict(
+        {
+            "shop": [f"m{n % 50}" for n in numbers],
+            "time": 1700000000 + 9000 * numbers,
+            "opened": np.datetime64("2020-01-01") + numbers % 70,
+        }
+    )
+    spark.conf.set("spark.sql.session.timeZone", "Asia/Tokyo")
+    try:
+        found = [row[0] for row in fitted.transform(rows).select("prediction").collect()]
+    finally:
+        spark.conf.unset("spark.sql.session.timeZone")
+    assert found == expected[:, 0].tolist()
+
+
 def test_a_typed_category_means_the_same_to_spark_and_in_its_files(spark, zk, hdfs):
     from nn.spark import NNEstimator
 

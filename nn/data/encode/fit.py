@@ -134,7 +134,9 @@ def fit_distributions(fields: Sequence[Field], statistics: Statistics, encoder: 
     kept = {f.name: f.kind.distribution(statistics.columns[f.name]) for f in _features(fields)}
     for name, step in encoder.level_steps.items():
         if isinstance(summary := statistics.columns.get(name), LevelSummary):
-            unseen = summary.pooled + sum(n for x, n in summary.items() if step.is_unseen(x))
+            # A value that occurs once would have been unseen, had its row come later.
+            rare = (n for x, n in summary.items() if (n == 1 and x) or step.is_unseen(x))
+            unseen = summary.pooled + sum(rare)
             kept[name] |= {"missing": summary[""], "unseen": unseen}
     return kept
 

@@ -23,7 +23,7 @@ TRAIN, VALIDATE, UNUSED = range(3)
 UNIT_ROWS = 8192
 _TERMS_IN_A_CALL = 1 << 17
 # This share of training cells poses as an unseen category, so that its level is always trained.
-_UNSEEN_RATE = 0.005
+_UNSEEN_RATE, _UNSEEN_IDENTIFIER_RATE = 0.005, 0.02
 
 
 def in_calls(units: Sequence[Rows], weight_count: int, threads: int) -> Iterator[Sequence[Rows]]:
@@ -144,7 +144,8 @@ class ShardWriter:
         unseen_rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         if self._part == "train" and (sums := self._spec.fold_sums):
             folds = self._draws.folds(split, positions)
-            batch = sums.out_of_fold(encoder, batch, folds, lambda name: chosen(name, unseen_rate))
+            poses = partial(chosen, rate=max(unseen_rate, _UNSEEN_IDENTIFIER_RATE))
+            batch = sums.out_of_fold(encoder, batch, folds, poses)
         rows = encoder.encode(batch, self._precision, labelled=True)
         labels = rows[:, len(encoder.steps)]
         for field in self._weight_columns:

@@ -26,12 +26,15 @@ class RowDraws:
             return (name, start), positions
         return name, positions + self._ends[split] - self._ends[self._first_split[file]]
 
-    def uniform(self, split: int, positions: Array, purpose: object) -> Array:
-        name, numbers = self.identify(split, positions)
-        return draws(seed_of(self._options.seed, purpose, name), numbers)
-
     def chosen(self, split: int, positions: Array, purpose: object, rate: float) -> Array:
-        return self.uniform(split, positions, purpose) < rate
+        """A row keeps this choice when other files are added."""
+        name, numbers = self.identify(split, positions)
+        return draws(seed_of(self._options.seed, purpose, name), numbers) < rate
+
+    def uniform(self, split: int, positions: Array, purpose: object) -> Array:
+        """Goes by a row's place in the whole table, whatever its file is called."""
+        assert self._ends is not None
+        return draws(seed_of(self._options.seed, purpose), self._ends[split] + positions)
 
     def is_held_out(self, split: int, positions: Array) -> Array:
         return self.chosen(split, positions, "validation", self._options.rows.held_out_rate)

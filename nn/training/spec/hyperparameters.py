@@ -45,6 +45,7 @@ class Hyperparameters:
     outer_momentum: float = 0.0
     layers: Sequence[int] = ()
     """These are the hidden layers, if the data chose them."""
+    penalises_all: bool = True
 
     def steps_after(self, iteration: int) -> int:
         """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
@@ -71,6 +72,8 @@ class _Defaults(NamedTuple):
     learning_rate: float
     dropout: float
     l1: float
+    decay: float
+    """This is that of the running average, for each step."""
 
 
 def _defaults(
@@ -85,10 +88,10 @@ def _defaults(
         # The penalty is a prior, so it fades with the rows. An amount's errors are smaller.
         l1 = (0.5 if has_classes else 0.1) / max(rows, 1000)
         if rows < _FEW_ROWS:  # Several small networks vary less than a large one.
-            return _Defaults([64, 64], 5, batch_size, _STEPS, 0.003, 0.02, l1)
+            return _Defaults([64, 64], 5, batch_size, _STEPS, 0.003, 0.02, l1, 0.99)
         if shards == 1:
-            return _Defaults([128, 128, 128], 1, min(batch_size, 512), 8000, 0.003, 0.03, l1)
-        return _Defaults([128, 128], 1, batch_size, _STEPS, 0.005, 0.03, l1)
+            return _Defaults([128, 128, 128], 1, min(batch_size, 512), 8000, 0.003, 0.03, l1, 0.996)
+        return _Defaults([128, 128], 1, batch_size, _STEPS, 0.005, 0.03, l1, 0.99)
     is_full = given.batch_size == 0
     # B takes sums, so a rate that suits it shrinks with the rows.
     scale = max(_or(given.batch_size, batch_size) or rows, 1) if algorithm == "B" else 1
@@ -100,6 +103,7 @@ def _defaults(
         learning_rate=OPTIMIZERS[algorithm].default_rate / scale,
         dropout=0.0 if is_full else 0.05,
         l1=1e-5 if not is_full and algorithm == "adamw" else 0.0,
+        decay=0.99 if pace.has_lanes else 0.98,  # Lanes validate less often, and need less noise.
     )
 
 
@@ -123,7 +127,6 @@ def choose_hyperparameters(
     patience = max(rounds(200), 12 * interval)
     if pace.has_lanes:  # Twelve validations of a large table would outlast its job.
         patience = min(patience, max(400, 3 * interval))
-    decay = 0.99 if pace.has_lanes else 0.98  # Lanes validate less often, so they need less noise.
     hyper = Hyperparameters(
         iterations=_or(given.iterations, rounds(steps) + bool(given.passes)),
         batch_size=0 if batch_size >= rows else batch_size,
@@ -131,11 +134,12 @@ def choose_hyperparameters(
         dropout=_or(given.dropout, usual.dropout),
         l1=_or(given.l1, usual.l1),
         bags=_or(given.bags, usual.bags),
-        average=_or(given.average, 0.0 if is_full else decay**pace.steps_per_round),
+        average=_or(given.average, 0.0 if is_full else usual.decay**pace.steps_per_round),
         validation_interval=interval,
         patience=_or(given.patience, patience),
         shards=shards,
         layers=usual.layers,
+        penalises_all=not usual.layers or given.l1 is not None or options.descent.l2 > 0,
     )
     return _with_rounds(hyper, options, steps) if pace.has_lanes else hyper
 

@@ -70,9 +70,8 @@ class TrainingSpec:
     @cached_property
     def program(self) -> Program:
         program = compile_graph(self.graph, self.encoder, self.flat_spot)
-        if not self.monotone:
-            return program
-        return replace(program, signs=weight_signs(program, self.encoder, self.monotone))
+        signs = weight_signs(program, self.encoder, self.monotone) if self.monotone else None
+        return replace(program, signs=signs, penalises_all=self.hyper.penalises_all)
 
     def descent(self, options: TrainingOptions, precision: str) -> Descent:
         """A lane's descent counts steps as iterations, and leaves the embeddings out."""
