@@ -78,7 +78,7 @@ WIDE = [
 def widths(most_inputs, settings):
     """Returns how many inputs each column of `WIDE` gets: usually 101 for the shop, then 51."""
     random = np.random.default_rng(0)
-    columns = {field.name: random.normal(size=5200) for field in WIDE}
+    columns = {field.name: random.integers(80, size=5200) / 2 for field in WIDE}
     columns["shop"] = Coded([f"s{n}" for n in range(100)], np.arange(5200) % 100)
     statistics = empty_statistics(WIDE)
     statistics.add(Batch(5200, columns), {})

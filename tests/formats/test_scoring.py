@@ -48,7 +48,9 @@ _CATEGORIES = st.one_of(
     st.text(max_size=3),
 )
 ROWS = st.fixed_dictionaries(
-    dict.fromkeys(NUMBERS, _NUMBERS) | dict.fromkeys(CATEGORIES, _CATEGORIES)
+    dict.fromkeys(NUMBERS, _NUMBERS)
+    | dict.fromkeys(CATEGORIES, _CATEGORIES)
+    | dict.fromkeys(TIMES, st.none() | st.dates() | st.datetimes() | st.integers(10**8, 10**13))
 )
 
 

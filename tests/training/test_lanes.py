@@ -245,7 +245,7 @@ def test_rounds_grow_and_follow_each_other_without_a_gap():
     assert rounds == [range(16), range(16, 48), range(48, 88), range(88, 128)]
 
 
-@pytest.mark.parametrize(("rows", "lanes"), [(1000, 5), (20_000, 1), (230_000, 2)])
+@pytest.mark.parametrize(("rows", "lanes"), [(1000, 4), (20_000, 1), (230_000, 2)])
 def test_the_lanes_follow_from_the_rows(rows, lanes, tmp_path):
     write_table(tmp_path / "rows", rows, features=3)
     assert f"Lanes: {lanes}," in "".join(check({"input.dir": tmp_path / "rows"}, 0).json["plan"])

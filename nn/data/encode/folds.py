@@ -16,7 +16,7 @@ from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Encoder
 from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.groups import LabelStatistic
-from nn.data.encode.kinds.number import CONTINUOUS_GAIN, Ramps, Standard
+from nn.data.encode.kinds.number import Ramps, Standard, continuous_gain
 
 FOLDS = 5
 # Terms are whole multiples of 1 / _GRID, which doubles add exactly and so in any order.
@@ -146,4 +146,4 @@ def _inputs(name: str, values: Array, rows: Array, clip: float) -> list[Step]:
     inner = values[np.searchsorted(ends, ends[-1] * np.arange(1, _BINS) / _BINS)]
     edges = np.unique(np.array([values[0], *inner, values[-1]], np.float32)).tolist()
     standard = Standard(name, float(np.float32(mean)), float(np.float32(std)), clip)
-    return [standard, Ramps(name, edges, CONTINUOUS_GAIN)] if len(edges) > 2 else [standard]
+    return [standard, Ramps(name, edges, continuous_gain(edges))] if len(edges) > 2 else [standard]

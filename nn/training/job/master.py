@@ -200,7 +200,7 @@ class NNMaster(Master[NNParams]):
                 return "the time limit was reached"
         waited = hyper.steps_between(state.best.iteration, iteration) if state.best else 0
         # Long rounds validate seldom, and a single worse validation may be chance.
-        is_sure = hyper.longest_round == 1 or (state.best and iteration > state.best.iteration + 3)
+        is_sure = hyper.longest_round == 1 or (state.best and iteration > state.best.iteration + 2)
         if validated and is_sure and 0 < hyper.patience < waited:
             unit = "steps" if hyper.longest_round > 1 else "iterations"
             return f"{hyper.patience} {unit} brought no better model"

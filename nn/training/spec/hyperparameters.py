@@ -88,7 +88,8 @@ def _defaults(
         # The penalty is a prior, so it fades with the rows. An amount's errors are smaller.
         l1 = (0.5 if has_classes else 0.1) / max(rows, 1000)
         if rows < _FEW_ROWS:  # Several small networks vary less than a large one.
-            return _Defaults([64, 64], 5, batch_size, _STEPS, 0.003, 0.02, l1, 0.99)
+            rate, dropout, l1 = (0.004, 0.03, l1) if has_classes else (0.005, 0.05, l1 / 4)
+            return _Defaults([64, 64], 4, batch_size, _STEPS, rate, dropout, l1, 0.99)
         if shards == 1:
             return _Defaults([128, 128, 128], 1, min(batch_size, 512), 8000, 0.003, 0.03, l1, 0.996)
         return _Defaults([128, 128], 1, batch_size, _STEPS, 0.005, 0.03, l1, 0.99)

@@ -7,6 +7,7 @@ The first pass profiles the columns. Each further one is asked for by a draft, a
 - `sums` sums up the labels of each group, now that it is known which rows are held out.
 """
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -41,6 +42,8 @@ from nn.training.spec.inputs import Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec, make_spec
+
+log = logging.getLogger("guagua")
 
 Batches = Iterable[tuple[int, Batch]]
 """These are the training rows of some splits, each batch with the number of its split."""
@@ -102,7 +105,10 @@ class Preparation:
         typical, largest = profile.row_weights()
         scale = largest * max([1.0, *profile.unscaled_sizes().values()]), typical
         steps = statistics_of(spec.encoder).values()
-        if not steps or (start and not self._shares_rows_with(start)):
+        if not steps:
+            return Prepared(spec, *scale)
+        if start and not self._shares_rows_with(start):
+            log.info("The initial model's label statistics stay, since its files are not these.")
             return Prepared(spec, *scale)
         draft: Json = {"pass": "sums", "scale": scale, "units": self._units(spec, statistics)}
         has_identifiers = any(step.measure == "count" for step in steps)
@@ -129,8 +135,8 @@ class Preparation:
 
     def _shares_rows_with(self, start: Model) -> bool:
         """Tells whether an initial model's label statistics may hold the labels of our rows."""
-        names = {name for name, _ in start.record.get("files", ())}
-        return any(file.name in names for file in self._inputs.sources["train"].files)
+        known = set(map(tuple, start.record.get("files", ())))
+        return any((file.name, file.size) in known for file in self._inputs.sources["train"].files)
 
     def _units(self, spec: TrainingSpec, statistics: Statistics) -> Units:
         target, units = spec.encoder.targets[0], Units()

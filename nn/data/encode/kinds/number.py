@@ -25,8 +25,9 @@ _MOST_DEFAULT_WOE_BINS = 20
 _DRIFT_BINS = 10
 _MOST_GROUPS = 32
 _RECURRING_ROWS = 50
-_RECURRING_GAIN = 0.5
-CONTINUOUS_GAIN = 0.125
+_FEW_ROWS, _BINS_OF_FEW_ROWS = 10_000, 32
+# Bins that the user counts keep these gains, for recurring values and for others.
+_GIVEN_GAINS = 0.5, 0.125
 
 
 @dataclass(frozen=True)
@@ -169,8 +170,10 @@ class NumberKind(ColumnKind):
         recurs = summary.histogram.is_exact and summary.count > _RECURRING_ROWS * distinct
         if not (options.bins or recurs):
             bins = min(bins, max(_FEWEST_SHARED_BINS, _SHARED_BINS // fitting.numbers))
+            bins = min(bins, _BINS_OF_FEW_ROWS) if fitting.rows < _FEW_ROWS else bins
         if options.numbers == "bins" and len(edges := quantile_edges(summary, bins)) > 2:
-            steps.append(Ramps(column, edges, _RECURRING_GAIN if recurs else CONTINUOUS_GAIN))
+            gains = _GIVEN_GAINS if options.bins else (1.0, continuous_gain(edges))
+            steps.append(Ramps(column, edges, gains[not recurs]))
         return steps
 
     def groups(self, column: str, summary: NumberSummary) -> Groups | None:
@@ -200,6 +203,11 @@ class NumberKind(ColumnKind):
 
 
 NUMBER = NumberKind()
+
+
+def continuous_gain(edges: list[float]) -> float:
+    """Scales a column's bins so that together they weigh like its z-score, however many they are."""
+    return round(2 / len(edges) ** 0.5, 3)
 
 
 def mean_and_std(summary: NumberSummary) -> tuple[float, float]:
