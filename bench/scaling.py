@@ -77,6 +77,7 @@ def large() -> None:
         }
         job |= {
             "iteration.count": 201,
+            "nn.strategy": "gradient_sum",
             "nn.wire.precision": "float32",
             "nn.algorithm": "sgd",
             "nn.batch.size": 32,

@@ -5,6 +5,7 @@ Bins are looked up in one embedding bag, as an expert would have it, and never b
 
 import sys
 import time
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -16,10 +17,10 @@ WARM_STEPS, STEPS = 5, 60
 def main(path: str, batch: int) -> None:
     case = np.load(path)
     table, bins, values = torch.tensor(case["table"]), int(case["bins"]), int(case["values"])
-    lookups = table.shape[1] - values - 2
-    ramps = torch.nn.Parameter(torch.zeros(lookups, bins + 1, 128))
+    lookups, hidden = table.shape[1] - values - 2, case["hidden"].tolist()
+    ramps = torch.nn.Parameter(torch.zeros(lookups, bins + 1, hidden[0]))
     layers = torch.nn.ModuleList(
-        torch.nn.Linear(*sizes) for sizes in ((values, 128), (128, 128), (128, 1))
+        torch.nn.Linear(*sizes) for sizes in pairwise([values, *hidden, 1])
     )
     optimizer = torch.optim.AdamW(
         [ramps, *layers.parameters()], 0.005, weight_decay=0.2, fused=True

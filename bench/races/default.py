@@ -63,6 +63,7 @@ class Case:
         np.savez(
             self.folder / "case.npz",
             table=table,
+            hidden=self.hyper.layers,
             bins=max(feature.size for feature in ramps),
             gain=ramps[0].gain,
             values=len(self.model.encoder.features) - len(ramps),

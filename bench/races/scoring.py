@@ -20,14 +20,14 @@ from nn.model.model import Model
 
 PEERS = ("scikit-learn", "pandas")
 CHUNKS = (1 << 14, 1 << 16, 1 << 20)
+# This is the preprocessing that scikit-learn has too: z-scores and one-hot levels.
+PLAIN = {"encode.numbers": "zscore", "encode.clip": 0, "encode.categories": "onehot"}
+PLAIN |= {"encode.min.count": 1, "input.missing": "", "validation.rate": 0, "iteration.count": 200}
 
 
-def train() -> Model:
-    """With only the preprocessing that scikit-learn has too: z-scores and one-hot levels."""
+def train(settings: dict[str, object]) -> Model:
     with scratch() as folder:
-        job = {"nn.output": folder / "model", "iteration.count": 200, "zk.servers": "memory"}
-        job |= {"encode.numbers": "zscore", "encode.clip": 0, "encode.min.count": 1}
-        job |= {"input.missing": "", "validation.rate": 0}
+        job = {"nn.output": folder / "model", "zk.servers": "memory"} | settings
         run(command("train", "conf/adult.properties", settings=job))
         return load_model(str(folder / "model"))
 
@@ -42,7 +42,7 @@ def copy_to_sklearn(model: Model, rows: pd.DataFrame, sparse: bool) -> Pipeline:
 
 
 def race(options: Namespace) -> Iterator[Result]:
-    model, path = train(), ROOT / "data/adult/adult.data.gz"
+    model, usual, path = train(PLAIN), train({}), ROOT / "data/adult/adult.data.gz"
     adult = pd.read_csv(path, names=model.columns, skipinitialspace=True)[model.feature_names]
     rows = adult.iloc[np.arange(options.rows) % len(adult)].reset_index(drop=True)
     scorers = [copy_to_sklearn(model, adult, sparse) for sparse in (False, True)]
@@ -53,6 +53,9 @@ def race(options: Namespace) -> Iterator[Result]:
         gap = abs(model.predict(rows).ravel() - theirs(rows)).max()
         check(gap < 1e-4, f"our scores are up to {gap:.1e} from scikit-learn's")
         sides = {"ours": partial(model.predict, rows), "theirs": partial(theirs, rows)}
+        sides["usual"] = partial(usual.predict, rows)
         times = interleave({name: partial(seconds, sides[name]) for name in sides}, options.repeats)
     work, notes = f"Scoring {len(rows):,} raw rows", f"scores within {gap:.0e}"
-    yield Result(work, "scikit-learn's pipeline", *times.values(), "s", 3, notes)
+    yield Result(work, "scikit-learn's pipeline", times["ours"], times["theirs"], "s", 3, notes)
+    work = "The same with our default model, which has bins, label statistics and a third layer"
+    yield Result(work, "The same pipeline", times["usual"], times["theirs"], "s", 3)
