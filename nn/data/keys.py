@@ -81,7 +81,7 @@ INPUT_KEYS = (
     Key("input.weight", TEXT, None, "A column of row weights."),
     Key("input.features", TEXTS, None,
         "The inputs. If unset, all but the label, the weight, ignored and partition columns."),
-    Key("input.ignore", TEXTS, [], "Columns that are no inputs, such as identifiers."),
+    Key("input.ignore", TEXTS, [], "Columns that are no inputs, such as a row's key."),
     Key("input.categorical", TEXTS, [],
         "Columns that hold categories. `auto` takes those with no number in their first rows."),
     Key("input.times", TEXTS, [],
@@ -107,7 +107,7 @@ ENCODING_KEYS = (
         earlier_default="onehot"),
     Key("encode.bins", integer(2, 1024), None,
         "The most bins for a column. If unset, it grows with the rows, up to 128; "
-        "but continuous columns share 2,048, and get at least 16 each."),
+        "but continuous columns share 2,048, and get at least 16, or on a small table at most 32."),
     Key("encode.clip", number(), 6.0, "The largest z-score. 0 turns clipping off."),
     Key("encode.max.levels", integer(1, MAX_CATEGORIES), 500,
         "The most levels for a category; by default all for an embedding, and 32 beside label "

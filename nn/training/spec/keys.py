@@ -36,7 +36,7 @@ NETWORK_KEYS = (
         "that count from 0 or 1."),
     Key("nn.input.nodes", integer(1), None, "The number of feature columns, as a check."),
     Key("nn.hidden.nodes", list_of(integer(0), "a list of sizes, such as `64,32`"), [128, 128],
-        "The hidden layers. 0 gives a linear model."),
+        "The hidden layers. 0 gives a linear model. If unset, they usually follow the rows."),
     Key("nn.graph", TEXT, None,
         "A TOML or JSON file that describes a graph network, in place of the layers.",
         operational=True),
@@ -48,8 +48,8 @@ NETWORK_KEYS = (
     Key("nn.monotone", TEXTS, [],
         "Pairs such as `amount:+,age:-`. The score never falls, or never rises, with that column."),
     Key("nn.bags", integer(1, 100), None,
-        "Networks trained side by side, whose outputs are averaged. If unset, 1; but 3 for under "
-        "10,000 rows when the layers and the batch size are unset too."),
+        "Networks trained side by side, whose outputs are averaged. If unset, 1; but 3 or 4 for "
+        "under 10,000 rows when the layers and the batch size are unset too."),
     Key("nn.init.model", TEXT, None,
         "A model to go on from. It brings its network and preprocessing."),
     Key("nn.seed", integer(0, 2**63 - 1), 0,
@@ -77,14 +77,14 @@ TRAINING_KEYS = (
         "For adamw: each step shrinks weights by this times the rate."),
     Key("nn.l1", number(), None,
         "The L1 penalty on the mean loss; biases are exempt. "
-        "If unset, 0.00001 for adamw with mini-batches and otherwise 0."),
+        "If unset, a small one for adamw with mini-batches, and otherwise 0."),
     Key("nn.l2", number(), 0.0, "The L2 penalty: half of this times the squared weights."),
     Key("nn.dropout", FRACTION, None,
-        "The share of hidden units dropped. If unset, 0.05 with mini-batches and otherwise 0."),
+        "The share of hidden units dropped. If unset, up to 0.05 with mini-batches, else 0."),
     Key("nn.gradient.clip", number(), 0.0, "The largest norm of the mean gradient. 0 is no limit."),
     Key("nn.average", FRACTION, None,
         "The decay of a running average of the weights, which is what is validated and saved. "
-        "If unset, 0.99 for each step of a lane, 0.98 with other mini-batches, and otherwise 0."),
+        "If unset, about 0.99 a step of a lane, 0.98 with other mini-batches, and otherwise 0."),
     Key("nn.class.weights", TEXTS, [],
         "`balanced`, or pairs such as `fraud:10`. Scores then no longer match the base rate."),
     Key("nn.negative.sample.rate", SHARE, 1.0,

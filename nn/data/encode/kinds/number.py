@@ -206,7 +206,7 @@ NUMBER = NumberKind()
 
 
 def continuous_gain(edges: list[float]) -> float:
-    """Scales a column's bins so that together they weigh like its z-score, however many they are."""
+    """Scales a column's bins so that together they weigh like its z-score, however many."""
     return round(2 / len(edges) ** 0.5, 3)
 
 
