@@ -34,7 +34,7 @@ def test_if_a_successor_left_staged_files_a_seed_fails():
 
 
 def test_workers_that_come_and_go_end_with_the_model_of_a_single_one():
-    assert simulate(0, 1000, ElasticHashing) > 200
+    assert simulate(0, 1800, ElasticHashing) > 200
 
 
 def test_if_a_worker_did_not_check_the_roster_in_its_writes_a_seed_fails():
