@@ -45,7 +45,7 @@ def test_frames_and_arrays_with_text_and_holes_give_one_model():
         frame.astype({"colour, dyed": "category", "y": "Float64", "flag": "boolean"}),
         pl.DataFrame(columns).fill_nan(None).cast({"colour, dyed": pl.Categorical}),
     ]
-    fitted = [nn.NNClassifier(**SMALL).fit(table, labels) for table in tables]
+    fitted = [nn.NNClassifier(16, iterations=120).fit(table, labels) for table in tables]
     assert fitted[0].score(frame, labels) > 0.97
     assert fitted[0].model_.feature_names == list(columns)
     assert fitted[0].model_.classes == ["fine", "fraud"]
