@@ -54,7 +54,7 @@ def test_frames_and_arrays_with_text_and_holes_give_one_model():
             estimator.predict_proba(table), fitted[0].predict_proba(frame)
         )
     for rows in (frame.to_numpy(), frame.to_numpy().tolist()):
-        assert nn.NNClassifier(**SMALL).fit(rows, labels).score(rows, labels) > 0.97
+        assert nn.NNClassifier(16, iterations=120).fit(rows, labels).score(rows, labels) > 0.97
 
 
 def test_it_trains_the_weights_that_a_job_on_the_same_rows_does(tmp_path):
