@@ -24,8 +24,8 @@ GOAL, CONF = 0.95, ROOT / "conf/letter-default.properties"
 TRAIN, TEST = ROOT / "data/letter/train.csv.gz", ROOT / "data/letter/test.csv.gz"
 WAYS = {
     "to its end": {},
-    "cut to `nn.passes=18`": {"nn.passes": 18},
-    "cut so, with `zk.servers=memory`": {"nn.passes": 18, "zk.servers": "memory"},
+    "cut to `nn.passes=28`": {"nn.passes": 28},
+    "cut so, with `zk.servers=memory`": {"nn.passes": 28, "zk.servers": "memory"},
 }
 HIDDEN = configure(NNApplication)["nn.hidden.nodes"]
 
