@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import polars as pl
@@ -11,10 +11,15 @@ import polars as pl
 from guagua_py.wire import Array, Json
 from nn.data.cells import CellRules, to_coded, to_numbers
 from nn.data.columns import Vocabulary, spell
+from nn.data.read.frames import to_batch
 from nn.data.spellings import BOOLEANS
-from nn.data.times import holds_times, to_times
-from nn.formats import model_file
-from nn.training.in_process import train_frame
+from nn.data.times import as_timestamps, holds_times, to_times
+from nn.evaluation.examination import Questions
+from nn.evaluation.predictions import prediction_frame
+from nn.evaluation.reasons import Reasons
+from nn.formats import model_file, save_model
+from nn.tools.notebook import Page, importances, page_of
+from nn.training.in_process import held_out, train_frame
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -48,6 +53,22 @@ _OPEN_INPUT_KEYS = (
     "input.time.format",
     "input.split.size",
 )
+
+
+class _Rows(NamedTuple):
+    columns: list[Any]
+    labels: list[Array]
+    weights: Any = None
+
+    def frame(self, texts: dict[str, bool], labels: list[str], weight: str | None) -> pl.DataFrame:
+        """`texts` says of each column's name whether it must be a category."""
+        check_consistent_length(self.columns[0], *self.labels)
+        cells = map(_series, texts, self.columns, texts.values())
+        frame = pl.DataFrame([*cells, *map(pl.Series, labels, self.labels)])
+        if weight is None:
+            return frame
+        column = pl.Series(weight, _checked_weights(self.weights, frame.height))
+        return frame.with_columns(column).filter(column > 0)
 
 
 class _Network(BaseEstimator):  # type: ignore[misc]
@@ -108,26 +129,61 @@ class _Network(BaseEstimator):  # type: ignore[misc]
             return list(table.T)
         return [table[name] for name in table.columns]
 
-    def _train(self, columns: list[Any], labels: list[Array], weights: Any, task: Json) -> Self:
-        check_consistent_length(columns[0], labels[0])
+    def _train(self, rows: _Rows, task: Json, eval_set: Any) -> Self:
+        """Of several evaluation sets the last one counts, since the first is often `X` itself."""
         given = [str(name).strip() for name in getattr(self, "feature_names_in_", ())]
-        names = given if _are_distinct(given) else [f"x{n}" for n in range(len(columns))]
-        taken = {name.casefold() for name in names}
-        values: Json = self._values() | task | {"input.label": []}
+        names = given if _are_distinct(given) else [f"x{n}" for n in range(len(rows.columns))]
+        taken, count = {name.casefold() for name in names}, len(rows.labels)
+        labels = [_unused(f"y{n}" if count > 1 else "y", taken) for n in range(count)]
+        weight = None if rows.weights is None else _unused("sample_weight", taken)
+        values: Json = self._values() | task | {"input.label": labels, "input.weight": weight}
         declared = [str(name).strip() for name in _listed(values.get("input.categorical"))]
         values["input.categorical"] = ["auto", *declared]
-        is_declared = [Vocabulary(declared).find(name) is not None for name in names]
-        cells = list(map(_series, names, columns, is_declared))
-        for number, label in enumerate(labels):
-            cells.append(pl.Series(_unused(f"y{number}" if len(labels) > 1 else "y", taken), label))
-            values["input.label"].append(cells[-1].name)
-        frame = pl.DataFrame(cells)
-        if weights is not None:
-            values["input.weight"] = _unused("sample_weight", taken)
-            column = pl.Series(values["input.weight"], _checked_weights(weights, frame.height))
-            frame = frame.with_columns(column).filter(column > 0)
-        self.model_ = train_frame(frame, values)
+        texts = {name: Vocabulary(declared).find(name) is not None for name in names}
+        frame, validation = rows.frame(texts, labels, weight), None
+        if eval_set is not None and len(eval_set):
+            table, y = eval_set[-1] if isinstance(eval_set[-1], tuple) else eval_set
+            other = _Rows(self._columns(table, y, reset=False), self._labels(y))
+            validation = other.frame({n: frame[n].dtype == pl.String for n in names}, labels, None)
+        model = train_frame(frame, values, validation)
+        unseen = held_out(frame, model) if validation is None else validation
+        self.feature_importances_ = importances(model, unseen, frame)
+        self.model_ = model
         return self
+
+    def _labels(self, y: Any) -> list[Array]:
+        """Returns each label's cells, as the model's table holds them."""
+        raise NotImplementedError
+
+    def reasons(self, X: Any, count: int = 3, adverse: Any = None) -> Any:  # noqa: N803
+        """Returns the columns of `predict --reasons`: in pandas if `X` is, and else in polars."""
+        cells = self._cells(X)
+        adverse = None if adverse is None else str(self._labels([adverse])[0][0])
+        batch = to_batch(cells, self.model_.features, self.model_.rules)
+        frame = prediction_frame(self.model_, batch, Reasons(self.model_, count, adverse))
+        return frame.to_pandas().set_index(X.index) if hasattr(X, "iloc") else frame
+
+    def report(self, X: Any, y: Any = None, by: Any = None, champion: Any = None) -> Page:  # noqa: N803
+        """Returns the page of `report`. `by` and `champion` have a value for each row."""
+        cells, model = self._cells(X), self.model_
+        texts = {field.name: not field.kind.is_numeric for field in model.features}
+        rows = _Rows(list(cells.values()), [] if y is None else self._labels(y))
+        frame = rows.frame(texts, [target.column for target in model.encoder.targets], None)
+        further: Json = {}
+        for flag, column in {"by": by, "champion": champion}.items():
+            if column is not None:
+                check_consistent_length(rows.columns[0], column)
+                name = str(getattr(column, "name", None) or flag)
+                further[flag] = _unused(name, {*map(str.casefold, frame.columns)})
+                typed = column if hasattr(column, "dtype") else np.asarray(column)
+                frame = frame.with_columns(_series(further[flag], typed, flag == "by"))
+        return page_of(type(self).__name__, model, frame, Questions(**further))
+
+    def save(self, path: Any) -> None:
+        """Writes the model file, which `nn.load_model` and every command read."""
+        check_is_fitted(self)
+        given = {key.removeprefix("guagua."): one for key, one in (self.settings or {}).items()}
+        save_model(self.model_, path, {k: v for k, v in given.items() if k.startswith("hdfs.")})
 
     def _values(self) -> Json:
         values = {key: getattr(self, name) for name, key in _KEYS.items()}
@@ -142,10 +198,14 @@ class _Network(BaseEstimator):  # type: ignore[misc]
             values[name] = value
         return values
 
-    def _outputs(self, table: Any) -> Array:
+    def _cells(self, table: Any) -> dict[str, Any]:
         check_is_fitted(self)
         columns = self._columns(table, reset=False)
-        return self.model_.predict(dict(zip(self.model_.feature_names, columns, strict=True)))
+        return dict(zip(self.model_.feature_names, columns, strict=True))
+
+    def _outputs(self, table: Any) -> Array:
+        cells = self._cells(table)
+        return self.model_.predict(cells)
 
 
 class NNClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
@@ -155,11 +215,11 @@ class NNClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
     After `fit`, `model_` is the `nn.Model`.
     """
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:  # noqa: N803
         columns = self._columns(X, y, reset=True)
         y = check_array(column_or_1d(y, warn=True), dtype=None, ensure_2d=False, input_name="y")
         check_classification_targets(y)
-        self.classes_, places = np.unique(y, return_inverse=True)
+        self.classes_ = np.unique(y)
         if len(self.classes_) < 2:
             raise ValueError("y holds only one class, but a classifier needs two or more.")
         names = [spell(name) for name in self.classes_]
@@ -167,7 +227,14 @@ class NNClassifier(ClassifierMixin, _Network):  # type: ignore[misc]
         if not _are_distinct([*names, *markers]) or re.search("[,|{]", "".join(names)):
             names = [f"class {number}" for number in range(len(names))]
         task = {"input.classes": names, "nn.task": "binary" if len(names) == 2 else "multiclass"}
-        return self._train(columns, [np.array(names)[places]], sample_weight, task)
+        self._class_names = np.array(names)
+        return self._train(_Rows(columns, self._labels(y), sample_weight), task, eval_set)
+
+    def _labels(self, y: Any) -> list[Array]:
+        y = column_or_1d(y)
+        if (is_new := ~np.isin(y, self.classes_)).any():
+            raise ValueError(f"The class {y[is_new].tolist()[0]!r} is not among those of y in fit.")
+        return [self._class_names[np.searchsorted(self.classes_, y)]]
 
     def predict_proba(self, X: Any) -> Array:  # noqa: N803
         outputs = self._outputs(X)
@@ -188,11 +255,14 @@ class NNRegressor(RegressorMixin, _Network):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         return tags
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:  # noqa: N803
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, eval_set: Any = None) -> Self:  # noqa: N803
         columns = self._columns(X, y, reset=True)
+        rows = _Rows(columns, self._labels(y), sample_weight)
+        return self._train(rows, {"nn.task": "regression"}, eval_set)
+
+    def _labels(self, y: Any) -> list[Array]:
         y = check_array(y, dtype=np.float64, ensure_2d=False, input_name="y")
-        labels = list(y.reshape(len(y), -1).T)
-        return self._train(columns, labels, sample_weight, {"nn.task": "regression"})
+        return list(y.reshape(len(y), -1).T)
 
     def predict(self, X: Any) -> Array:  # noqa: N803
         outputs = self._outputs(X)
@@ -204,8 +274,7 @@ def _series(name: str, column: Any, is_declared: bool) -> pl.Series:
     cells, rules = np.asarray(column), CellRules()
     is_text = is_declared or bool(_TEXT_TYPES.match(str(column.dtype).lower()))
     if not is_declared and holds_times(cells):
-        seconds = pl.Series(name, to_times(column, rules)).fill_nan(None)
-        return (seconds * 1e6).round().cast(pl.Int64).cast(pl.Datetime("us"))
+        return as_timestamps(name, to_times(column, rules))
     if cells.dtype.kind in "cm" and not is_text:
         raise ValueError(f"The column {name!r} holds {cells.dtype} values. Derive numbers from it.")
     if cells.dtype.kind in "biuf" and not is_text:
@@ -239,7 +308,7 @@ def _are_distinct(names: list[str]) -> bool:
 
 
 def _unused(name: str, taken: set[str]) -> str:
-    return _unused(f"{name}_", taken) if name in taken else name
+    return _unused(f"{name}_", taken) if name.casefold() in taken else name
 
 
 def _listed(value: Any) -> list[Any]:

@@ -58,6 +58,16 @@ class Storage:
         with self._system(path, "delete") as system:
             system.delete(path)
 
+    def make_private(self, folder: str) -> None:
+        """Makes a folder that only this user can enter, unless it exists."""
+        with self._system(folder, "make") as system:
+            system.make_private(folder)
+
+    def delete_folder(self, folder: str) -> None:
+        for child in self.children(folder):
+            (self.delete_folder if child.is_folder else self.delete)(child.path)
+        self.delete(folder)
+
     def stage(self, path: str, content: bytes | BinaryIO, owner: str = "") -> str:
         """Writes what is to become `path` under a hidden name beside it, and returns that name."""
         staged = f"{hidden_sibling(path, owner)}.{secrets.token_hex(6)}{_STAGED}"

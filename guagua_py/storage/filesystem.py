@@ -35,7 +35,9 @@ class FileSystem(Protocol):
         """Replaces `target` atomically."""
 
     def delete(self, path: str) -> None:
-        """Deletes a file if it exists."""
+        """Deletes a file or an empty folder if it exists."""
+
+    def make_private(self, folder: str) -> None: ...
 
     def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
         """Returns how many bytes of this range each machine stores, as far as that is known."""

@@ -33,6 +33,13 @@ class InputFile:
     deletes: list[Json] = field(default_factory=list)
     """Each of these says where a table has recorded rows of the file as deleted."""
 
+    @property
+    def full_name(self) -> str:
+        """Returns `name`, after any partitions that the user's own path to the file went into."""
+        above = self.path.removesuffix(self.name).split("/")
+        folders = [one for one in above if "=" in one and self.has_partition(one.partition("=")[0])]
+        return "/".join([*folders, self.name])
+
     def has_partition(self, name: str) -> bool:
         return name.casefold() in map(str.casefold, self.partition)
 

@@ -43,8 +43,15 @@ class LocalFileSystem(FileSystem):
         _plain(source).replace(_plain(target))
 
     def delete(self, path: str) -> None:
-        if self.status(path):
+        if (found := self.status(path)) and found.is_folder:
+            _plain(path).rmdir()
+        elif found:
             _plain(path).unlink(missing_ok=True)
+
+    def make_private(self, folder: str) -> None:
+        _plain(folder).mkdir(mode=0o700, parents=True, exist_ok=True)
+        if _plain(folder).lstat().st_uid != os.getuid():
+            raise PermissionError("it belongs to another user")
 
 
 def _plain(path: str) -> Path:

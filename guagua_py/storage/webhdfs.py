@@ -123,6 +123,9 @@ class WebHdfs:
         if self.status(path):
             self._retry(path, lambda: self._client.delete(path))
 
+    def make_private(self, folder: str) -> None:
+        self._retry(folder, lambda: self._client.makedirs(folder, permission="700"))
+
     def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
         stored: Counter[str] = Counter()
         # Only a hint, which older name nodes and gateways do not give.

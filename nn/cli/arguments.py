@@ -3,6 +3,8 @@
 import argparse
 import importlib
 
+from guagua_py.values import DURATION
+
 
 class _Version(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
@@ -10,6 +12,24 @@ class _Version(argparse.Action):
 
         print(f"guagua-nn {version('guagua-py')}")
         parser.exit()
+
+
+def _add_questions(sub: argparse.ArgumentParser) -> None:
+    sub.add_argument("--by", metavar="COL", help="add the figures for each of this column's values")
+    sub.add_argument("--champion", metavar="COL", help="compare with the scores in this column")
+    sub.add_argument("--compare", metavar="MODEL", help="compare with a second model")
+    sub.add_argument(
+        "--review-rate",
+        dest="flags",
+        action="append",
+        type="guagua.stop.review.rate={}".format,
+        metavar="SHARE",
+        help="the share of the rows that each side of a comparison reviews",
+    )
+
+
+def duration(text: str) -> int:
+    return DURATION.parse(text)
 
 
 def parser() -> argparse.ArgumentParser:
@@ -51,6 +71,15 @@ def parser() -> argparse.ArgumentParser:
             sub.add_argument(
                 "--zk", metavar="SERVERS", help="if left out, your running private one"
             )
+        if module == "studies":
+            sub.add_argument(
+                "--group", metavar="COL", help="keep rows together that share its value"
+            )
+            sub.add_argument(
+                "--time", metavar="COL", help="measure on later rows than are trained on"
+            )
+        if name in ("evaluate", "report"):
+            _add_questions(sub)
         debug(sub)
         return sub
 
@@ -60,9 +89,22 @@ def parser() -> argparse.ArgumentParser:
         "training", "check", "read and profile a job's input, without training", "CONF", json=True
     )
     sub.add_argument("--rows", type=int, default=5, metavar="N", help="parsed rows to show")
+    sub.add_argument("--time", metavar="COL", help="measure each column's stability along this one")
     command("training", "master", "run a job's master, under any scheduler", "CONF")
     sub = command("training", "worker", "run one worker, under any scheduler", "CONF")
     sub.add_argument("--id", type=int, required=True, metavar="N", help="counted from 1")
+
+    sub = command("studies", "cross-validate", "measure a job on several folds", "CONF", json=True)
+    sub.add_argument("--folds", type=int, default=5, metavar="K", help="5 if left out")
+    sub.add_argument("-o", "--output", metavar="OUT", help="a file for the out-of-fold scores")
+    sub.add_argument("--keep", default="", metavar="COL,...", help="columns to copy to that file")
+    sub = command("studies", "tune", "search for better settings", "CONF", json=True)
+    sub.add_argument("--trials", type=int, metavar="N", help="30 if there is no --budget")
+    sub.add_argument("--budget", type=duration, metavar="TIME", help="such as 20m or 2h")
+    sub.add_argument("-o", "--output", required=True, metavar="BEST.properties")
+    sub = command("studies", "select", "find the columns that matter", "CONF", json=True)
+    sub.add_argument("--count", type=int, required=True, metavar="N", help="how many to keep")
+    sub.add_argument("-o", "--output", required=True, metavar="OUT.properties")
 
     sub = command("models", "predict", "score a table", "MODEL", "INPUT")
     sub.add_argument(
@@ -74,8 +116,11 @@ def parser() -> argparse.ArgumentParser:
         type=int,
         default=0,
         metavar="K",
-        help="add the K columns that moved each score most",
+        help="add the K columns that pushed each score most to the adverse class",
     )
+    sub.add_argument("--adverse", metavar="CLASS", help="the positive class if left out")
+    sub = command("models", "calibrate", "move scores to recent rows' base rate", "MODEL", "INPUT")
+    sub.add_argument("-o", "--output", required=True, metavar="MODEL")
     command(
         "models", "evaluate", "measure a model on a labelled table", "MODEL", "INPUT", json=True
     )
@@ -91,7 +136,6 @@ def parser() -> argparse.ArgumentParser:
     sub.add_argument("--conf", metavar="OUT", help="write the converted configuration here")
     sub = command("report", "report", "write a page about a model", "MODEL", "INPUT")
     sub.add_argument("-o", "--output", required=True, metavar="OUT.html")
-    sub.add_argument("--compare", metavar="MODEL", help="a second model")
     sub = command("init", "init", "write a configuration for a table", "INPUT")
     sub.add_argument("--label", required=True, metavar="COL", help="the column to predict")
     sub.add_argument("-o", "--output", metavar="CONF", help="stdout if left out")

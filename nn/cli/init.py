@@ -1,21 +1,17 @@
 """Runs the `init` command, which prints its advice as a .properties file."""
 
 import sys
-import textwrap
 from argparse import Namespace
 from collections.abc import Iterator
-
-import javaproperties
 
 from guagua_py.config import PREFIX
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
+from nn.cli import properties
 from nn.cli.console import shown
 from nn.cli.models import given_settings
 from nn.tools.advice import Advice
 from nn.tools.init import advise
-
-_WIDTH = 100
 
 
 def init(arguments: Namespace) -> None:
@@ -40,37 +36,12 @@ def init(arguments: Namespace) -> None:
 
 
 def _lines(advice: Advice) -> Iterator[str]:
-    yield from _comment(
+    yield from properties.comment(
         f"Guessed by guagua-nn init from {advice.basis}. Review it, then run guagua-nn train on it."
     )
     for key, text in {entry.key: entry.text for entry in advice.settings.entries}.items():
-        yield f"{javaproperties.escape(key)}={_escaped(text)}"
+        yield properties.given(key, text)
     for key, (value, reason) in advice.guesses.items():
-        yield from ("", *_comment(reason), _setting(PREFIX + key, value))
+        yield from ("", *properties.comment(reason), properties.setting(PREFIX + key, value))
     for note in advice.notes:
-        yield from ("", *_comment(f"Note: {note}"))
-
-
-def _comment(text: str) -> list[str]:
-    lines = (part for line in text.splitlines() for part in textwrap.wrap(line, _WIDTH - 2))
-    return [f"# {shown(line)}" for line in lines]
-
-
-def _setting(key: str, value: object) -> str:
-    if isinstance(value, bool):
-        return f"{key}={str(value).lower()}"
-    if not isinstance(value, list):
-        names = {"\t": "tab", " ": "space", "\\": "backslash"}
-        return f"{key}={_escaped(names.get(str(value), str(value)))}"
-    lines = [f"{key}="]
-    for item in map(_escaped, value):
-        if lines[-1].endswith(",") and len(lines[-1] + item) > _WIDTH - 2:
-            lines.append("    ")
-        lines[-1] += f"{item},"
-    return "\\\n".join(lines).removesuffix(",")
-
-
-def _escaped(text: str) -> str:
-    """Escapes only a value that needs it, so that `<=50K` and `hdfs://` stay readable."""
-    is_plain = text.isprintable() and "\\" not in text and not text.startswith(" ")
-    return text if is_plain else javaproperties.escape(text)
+        yield from ("", *properties.comment(f"Note: {note}"))

@@ -8,13 +8,15 @@ from guagua_py.config import Settings, read_entries
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
 from guagua_py.values import TEXTS
-from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table
-from nn.evaluation import scoring
+from nn.cli.figures import print_evaluation
+from nn.evaluation import figures, scoring
+from nn.evaluation.examination import Questions
 from nn.evaluation.predictions import predictions, save_predictions, write_text
 from nn.evaluation.reasons import Reasons
 from nn.formats import read_model
 from nn.model.model import Model
+from nn.tools import calibration
 from nn.training.spec.keys import KEYS
 
 
@@ -33,11 +35,12 @@ def predict(arguments: Namespace) -> None:
     table = scoring.ScoredTable(
         model, arguments.input, settings, False, TEXTS.parse(arguments.keep)
     )
+    count, adverse = arguments.reasons, arguments.adverse
     if settings["launcher"] == "spark":
         from nn.spark.predictions import save_predictions_on_spark
 
-        return save_predictions_on_spark(settings, table, arguments.output, arguments.reasons)
-    reasons = Reasons(model, arguments.reasons) if arguments.reasons else None
+        return save_predictions_on_spark(settings, table, arguments.output, count, adverse)
+    reasons = Reasons(model, count, adverse) if count else None
     if arguments.output:
         save_predictions(storage, table, arguments.output, reasons)
     else:
@@ -45,25 +48,19 @@ def predict(arguments: Namespace) -> None:
             write_text(predictions(table, reasons), sys.stdout.buffer)
 
 
+def questions(arguments: Namespace, storage: Storage) -> Questions:
+    rival = arguments.compare and (arguments.compare, read_model(storage, arguments.compare))
+    return Questions(arguments.by, arguments.champion, rival or None)
+
+
 def evaluate(arguments: Namespace) -> None:
+    settings, storage, model = load(arguments)
+    report = figures.evaluate(model, arguments.input, settings, questions(arguments, storage))
+    (print_json if arguments.json else print_evaluation)(report)
+
+
+def calibrate(arguments: Namespace) -> None:
     settings, _, model = load(arguments)
-    report = scoring.evaluate(model, arguments.input, settings)
-    if arguments.json:
-        return print_json(report)
-    print(f"rows  {report['rows']}")
-    for label, figures in report.get("labels", {"": report}).items():
-        _print_figures(label, figures)
-        if "weighted" in figures:
-            _print_figures(f"{label} weighted".strip(), figures["weighted"])
-
-
-def _print_figures(title: str, figures: Json) -> None:
-    print(f"\n{title}:" if title else "")
-    print_table(item for item in figures.items() if item[1] is None or isinstance(item[1], float))
-    if "gains" in figures:
-        print()
-        print_table([list(figures["gains"][0]), *(list(row.values()) for row in figures["gains"])])
-    if 0 < len(classes := figures.get("classes", ())) <= 30:
-        print()
-        rows = ([name, *row] for name, row in zip(classes, figures["confusion"], strict=True))
-        print_table([["actual \\ predicted", *classes], *rows])
+    found = calibration.calibrate(model, arguments.input, settings, arguments.output)
+    print_table([list(found[0]), *(list(one.values()) for one in found)])
+    print(f"Model: {arguments.output}")

@@ -2,15 +2,13 @@
 
 from argparse import Namespace
 
-from nn.cli.models import load
-from nn.evaluation.report.saving import save_report
-from nn.formats import read_model
+from nn.cli.models import load, questions
+from nn.evaluation.report.saving import Report
 
 
 def report(arguments: Namespace) -> None:
     settings, storage, model = load(arguments)
-    models = [(arguments.model, model)]
-    if arguments.compare:
-        models.append((arguments.compare, read_model(storage, arguments.compare)))
-    save_report(settings, models, arguments.input, arguments.output)
+    asked = questions(arguments, storage)
+    found = Report(settings, (arguments.model, model), arguments.input, asked)
+    found.save(arguments.input, arguments.output)
     print(f"Report: {arguments.output}")

@@ -14,7 +14,7 @@ from nn.training.application import NNApplication
 from nn.training.job.timing import TimingLogs
 
 
-def _settings(arguments: Namespace) -> Settings:
+def job_settings(arguments: Namespace) -> Settings:
     return configure(NNApplication, path=arguments.conf, flags=arguments.flags)
 
 
@@ -28,21 +28,21 @@ def _follow(settings: Settings, run: Callable[..., str]) -> None:
 def train(arguments: Namespace) -> None:
     # Only a whole job is saved on SIGTERM. A single role just dies, and its scheduler restarts it.
     with sigterm_interrupts():
-        _follow(_settings(arguments), partial(run_job, may_fork=True))
+        _follow(job_settings(arguments), partial(run_job, may_fork=True))
 
 
 def master(arguments: Namespace) -> None:
-    _follow(_settings(arguments), run_role)
+    _follow(job_settings(arguments), run_role)
 
 
 def worker(arguments: Namespace) -> None:
-    run_role(NNApplication, _settings(arguments), arguments.id)
+    run_role(NNApplication, job_settings(arguments), arguments.id)
 
 
 def check(arguments: Namespace) -> None:
     from nn.tools.check import dry_run
 
-    report = dry_run(_settings(arguments), arguments.rows)
+    report = dry_run(job_settings(arguments), arguments.rows, arguments.time)
     if arguments.json:
         return print_json(report)
     print(f"Files: {len(report['files'])}", *report["plan"], sep="\n")
@@ -54,6 +54,7 @@ def check(arguments: Namespace) -> None:
         "rows mapped from disk\n"
     )
     titles = ["name", "kind", "missing", "distinct", "mean", "std", "min", "max"]
+    titles += [key for key in ("iv", "ks", "psi") if any(one[key] for one in report["columns"])]
     print_table(
         [titles, *([column.get(title) for title in titles] for column in report["columns"])]
     )

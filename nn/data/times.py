@@ -191,3 +191,11 @@ def spelt(seconds: float) -> str:
 
 
 AS_TIMES = Parser(time_of, to_times)
+
+
+def as_timestamps(name: str, seconds: Array) -> Any:
+    """Returns parsed times as a polars column, which every reader takes for times again."""
+    import polars as pl
+
+    microseconds = (pl.Series(name, seconds).fill_nan(None) * 1e6).round()
+    return microseconds.cast(pl.Int64).cast(pl.Datetime("us"))

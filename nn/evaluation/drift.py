@@ -1,4 +1,4 @@
-"""How far each column has moved from its training distribution."""
+"""How far each column, and the score, has moved from its training distribution."""
 
 import difflib
 import logging
@@ -17,6 +17,7 @@ from nn.model.model import Model
 
 log = logging.getLogger("guagua")
 
+MOVED, SHIFTED = 0.1, 0.25
 _LEAST_SHARE = 1e-4
 _HARMLESS_SHARE = 0.05
 _FEWEST_ROWS = 4
@@ -24,32 +25,67 @@ _MOST_COMPARED = 1000
 _LEAST_EVIDENCE = 8  # Chance alone gives this much less than once in e^8, or 3,000, tables.
 
 
-class Drift:
-    """Counts one column's rows in the bins of its training distribution."""
+def stability_index(then: Array, now: Array) -> float:
+    """Returns the PSI of two sets of shares, with a floor that keeps empty bins finite."""
+    then, now = (np.maximum(shares, _LEAST_SHARE) for shares in (then, now))
+    return float(((now - then) * np.log(now / then)).sum())
 
-    def __init__(self, column: str, distribution: Json, kind: ColumnKind) -> None:
-        self.column = column
+
+def score_shares(usual: Json, scores: Array) -> Array:
+    """Returns the share of these scores in each bin of a model's record of its usual ones."""
+    below = [np.count_nonzero(scores < edge) for edge in usual["edges"]]
+    return np.diff([0, *below, len(scores)]) / len(scores)
+
+
+def score_psi(usual: Json | None, scores: Array) -> float | None:
+    return stability_index(usual["shares"], score_shares(usual, scores)) if usual else None
+
+
+class Drift:
+    """Counts one column's rows in the bins of its training distribution.
+
+    Categories that the model does not know get a further bin. Among the other rare ones, even a
+    wholly new set of identifiers would not show.
+    """
+
+    def __init__(
+        self, column: str, distribution: Json, kind: ColumnKind, known: Levels | None = None
+    ) -> None:
+        self.column, self._known = column, known
         self.trained = np.array(distribution["counts"], float)
-        self.seen = np.zeros(len(self.trained))
         self._bins, self.bin_names = kind.drift_bins(column, distribution)
+        if known:
+            # An older model does not say how many were unseen, but each known level had a row.
+            others, uncounted = self.trained[-1], len(known.levels) - len(distribution["levels"])
+            self._usual_unseen = min(distribution.get("unseen", others - uncounted), others)
+            self.trained, self.bin_names = np.append(self.trained, 0), [*self.bin_names, "unseen"]
+        self.seen = np.zeros(len(self.trained))
 
     def add(self, batch: Batch) -> None:
-        self.seen += np.bincount(self._bins.apply(batch).astype(int), minlength=len(self.seen))
+        bins = self._bins.apply(batch).astype(int)
+        if self._known:
+            cells = batch.coded(self.column)
+            is_unseen = cells.translate(map(self._known.is_unseen, cells.levels), bool)
+            bins += is_unseen & (bins == len(self.seen) - 2)
+        self.seen += np.bincount(bins, minlength=len(self.seen))
 
     def shares(self) -> tuple[Array, Array]:
         """Returns each bin's share of the training rows, and of the rows seen now."""
-        return self.trained / self.trained.sum(), self.seen / self.seen.sum()
+        trained, seen = self.trained / self.trained.sum(), self.seen / self.seen.sum()
+        if self._known:  # Fewer unseen categories than usual are no drift.
+            unseen = min(max(self._usual_unseen, 0) / self.trained.sum(), seen[-1])
+            trained[-2:] += -unseen, unseen
+        return trained, seen
 
     def psi(self) -> float:
-        """Returns the population stability index, with a floor that keeps empty bins finite."""
-        trained, seen = (np.maximum(shares, _LEAST_SHARE) for shares in self.shares())
-        return float(((seen - trained) * np.log(seen / trained)).sum())
+        return stability_index(*self.shares())
 
 
 def drifts_of(model: Model) -> list[Drift]:
     """Returns an empty count for each feature whose training distribution the model keeps."""
-    known = model.record.get("distributions", {})
-    return [Drift(f.name, known[f.name], f.kind) for f in model.features if f.name in known]
+    known, steps = model.record.get("distributions", {}), model.encoder.level_steps
+    fields = (field for field in model.features if field.name in known)
+    return [Drift(f.name, known[f.name], f.kind, steps.get(f.name)) for f in fields]
 
 
 @dataclass
@@ -93,7 +129,7 @@ class UnknownCells:
         steps = model.encoder.level_steps
         for name, distribution in model.record.get("distributions", {}).items():
             missing, unseen = _trained_shares(distribution, steps.get(name))
-            if _is_far_above(self.missing[name], self.rows, missing):
+            if is_far_above(self.missing[name], self.rows, max(missing, _HARMLESS_SHARE)):
                 log.warning(
                     f"Column {name}: {self.missing[name]:,} of {self.rows:,} cells are missing, "
                     f"against at most {missing:.1%} in training."
@@ -101,7 +137,8 @@ class UnknownCells:
             # A column that is wholly unseen needs little evidence, unless it mostly was before.
             was_mostly_seen = 2 * distribution.get("unseen", 0) < sum(distribution["counts"])
             is_all_unseen = self.unseen[name] == self.rows >= _FEWEST_ROWS and was_mostly_seen
-            if is_all_unseen or _is_far_above(self.unseen[name], self.rows, unseen):
+            usual = max(unseen, _HARMLESS_SHARE)
+            if is_all_unseen or is_far_above(self.unseen[name], self.rows, usual):
                 log.warning(
                     f"Column {name}: {self.unseen[name]:,} of {self.rows:,} cells are unseen "
                     f"categories, against at most {unseen:.1%} in training. "
@@ -122,9 +159,9 @@ def _trained_shares(distribution: Json, step: Levels | None) -> tuple[float, flo
     return distribution.get("missing", missing) / rows, distribution.get("unseen", unseen) / rows
 
 
-def _is_far_above(count: int, rows: int, trained: float) -> bool:
+def is_far_above(count: int, rows: int, usual: float) -> bool:
     """Returns whether the share has doubled or is halfway to all rows, and not by chance."""
-    share, usual = count / max(rows, 1), max(trained, _HARMLESS_SHARE)
+    share = count / max(rows, 1)
     if share <= min(2 * usual, (1 + usual) / 2):
         return False
     evidence = count * ln(share / usual)  # This is the log likelihood ratio of the two shares.

@@ -1,15 +1,15 @@
 """Permutation importance: how much worse a model does when one column is shuffled."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from guagua_py.wire import Array
 from nn.data.columns import Batch
-from nn.data.encode.encoder import Target
-from nn.evaluation.metrics import measure
+from nn.evaluation.metrics import error_metric
+from nn.evaluation.outcomes import Outcomes
 from nn.evaluation.probe import Probe
-from nn.evaluation.scoring import ScoredTable
 from nn.model.model import Model
 
 _SHUFFLES = 3
@@ -24,42 +24,51 @@ class Importance:
     rises: Array
     """This holds the rise of the error, by label, column and shuffle."""
     rows: int
+    errors: Array
+    """This holds each label's error with no column shuffled."""
 
 
-def error_metric(target: Target) -> str:
-    return "log_loss" if target.classes else "rmse"
+class Effort(NamedTuple):
+    columns: int
+    shuffles: int
+    rows: int
 
 
-def _affordable(model: Model) -> tuple[int, int, int]:
-    """Returns how many columns, shuffles and rows to use. A large model gives up rows first."""
+def affordable(model: Model) -> Effort:
+    """Returns what a report may spend. A large model gives up rows first."""
     rows_scored = max(_WEIGHTS_TOUCHED // model.weights.size, _FEWEST_ROWS)
     columns = min(len(model.feature_names), _MOST_COLUMNS, rows_scored // _FEWEST_ROWS)
     shuffles = min(_SHUFFLES, rows_scored // (_FEWEST_ROWS * columns))
-    return columns, shuffles, min(_MOST_ROWS, rows_scored // (columns * shuffles))
+    return Effort(columns, shuffles, min(_MOST_ROWS, rows_scored // (columns * shuffles)))
 
 
-def permutation_importance(table: ScoredTable, sample: Batch) -> Importance:
-    model = table.model
+def for_every_column(model: Model, rows_scored: int) -> Effort:
+    columns = len(model.feature_names)
+    return Effort(columns, 1, max(rows_scored // columns, _FEWEST_ROWS))
+
+
+def permutation_importance(
+    model: Model, sample: Batch, effort: Effort, weight: str | None
+) -> Importance:
+    """The sample has the labels, and the column `weight` if there is one."""
     random = np.random.default_rng(0)
-    column_count, shuffles, row_count = _affordable(model)
-    columns = model.feature_names[:column_count]
-    batch = sample.select(random.permutation(sample.rows)[:row_count])
+    columns, targets = model.feature_names[: effort.columns], model.encoder.targets
+    batch = sample.select(random.permutation(sample.rows)[: effort.rows])
     probe = Probe(model)
-    labels = table.labels(batch)
-    weights = table.weights(batch)
-
-    def error(target: Target, truth: Array, outputs: Array) -> float | None:
-        known = ~np.isnan(truth)
-        return measure(target, truth[known], outputs[known], weights[known])[error_metric(target)]
+    labels = [target.labels(batch) for target in targets]
+    weights = batch.numbers(weight) if weight else None
 
     def errors(outputs: list[Array]) -> Array:
-        return np.array(list(map(error, model.encoder.targets, labels, outputs)), float)
+        each = (
+            Outcomes.of(*parts, weights) for parts in zip(targets, labels, outputs, strict=True)
+        )
+        return np.array([one.labelled().mean(error_metric(one.target)) for one in each])
 
     encoded = probe.encode(batch)
-    rises = np.empty((len(labels), len(columns), shuffles))
-    for shuffle in range(shuffles):
+    rises = np.empty((len(labels), len(columns), effort.shuffles))
+    for shuffle in range(effort.shuffles):
         donors = batch.select(random.permutation(batch.rows)).columns
         for place, column in enumerate(columns):
             rises[:, place, shuffle] = errors(probe.outputs_with(encoded, column, donors[column]))
-    rises -= errors(probe.outputs(encoded.rows))[:, None, None]
-    return Importance(columns, rises, batch.rows)
+    usual = errors(probe.outputs(encoded.rows))
+    return Importance(columns, rises - usual[:, None, None], batch.rows, usual)

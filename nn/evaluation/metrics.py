@@ -7,41 +7,53 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.data.encode.encoder import Target
+from nn.evaluation.outcomes import Outcomes
 from nn.evaluation.ranking import Ranking
 
 REVIEW_RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
+LOWER_IS_BETTER = "log_loss", "brier", "rmse", "mae"
+_CALIBRATION_GROUPS = 10
 
 
-def predicted_classes(outputs: Array) -> Array:
-    return outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] > 0.5).astype(int)
+def error_metric(target: Target) -> str:
+    return "log_loss" if target.classes else "rmse"
 
 
-def measure(target: Target, labels: Array, outputs: Array, weights: Array) -> Json:
-    """`labels` are values or class numbers. A metric that these rows do not define is None."""
-    with np.errstate(all="ignore"):
-        if target.task == "regression":
-            misses = outputs[:, 0] - labels
-            mse = _mean(misses**2, weights)
-            return {"rmse": mse and mse**0.5, "mae": _mean(abs(misses), weights)}
-        figures = _classification(target.classes, labels.astype(int), outputs, weights)
-        if len(target.classes) == 2:
-            figures = _ranking(Ranking.of(outputs[:, -1], labels == 1, weights)) | figures
+def measure(outcomes: Outcomes) -> Json:
+    """Measures the rows that have a label. A metric that they do not define is None."""
+    known = outcomes.labelled()
+
+    def means(*names: str) -> Json:
+        return {name: defined(known.mean(name)) for name in names}
+
+    if not known.target.classes:
+        return means("rmse", "mae")
+    figures = means("log_loss", "accuracy") | _confusion(known)
+    if not known.is_binary:
         return figures
+    mean_score = defined((known if len(known) else outcomes).mean("mean_score"))
+    with np.errstate(all="ignore"):
+        ranking = _ranking(Ranking.of(known.scores, known.labels == 1, known.row_weights))
+        points = zip(*calibration(known.scores, known.labels, known.row_weights), strict=True)
+    figures |= means("brier", "base_rate") | {"mean_score": mean_score}
+    figures["calibration"] = [{"mean_score": x, "base_rate": y} for x, y in points]
+    return ranking | figures
 
 
-def _classification(classes: list[str], labels: Array, outputs: Array, weights: Array) -> Json:
-    predicted = predicted_classes(outputs)
-    count = len(classes)
-    chances = np.hstack([1 - outputs, outputs]) if outputs.shape[1] == 1 else outputs
-    likelihood = chances[np.arange(len(labels)), labels] / chances.sum(axis=1)
-    confusion = np.bincount(labels * count + predicted, weights, count * count)
-    confusion = confusion.reshape(count, count)
-    return {
-        "log_loss": _mean(-np.log(np.clip(likelihood, 1e-15, 1)), weights),
-        "accuracy": _mean(predicted == labels, weights),
-        "classes": classes,
-        "confusion": (confusion.astype(int) if (weights == 1).all() else confusion).tolist(),
-    }
+def calibration(scores: Array, labels: Array, weights: Array) -> tuple[Array, Array]:
+    """Returns the mean score and the mean label of each tenth of the rows, by score."""
+    shares = np.arange(1, _CALIBRATION_GROUPS) / _CALIBRATION_GROUPS
+    groups = np.searchsorted(np.quantile(scores, shares) if len(scores) else [], scores)
+    sizes, *sums = (np.bincount(groups, weights * part) for part in (1, scores, labels))
+    return sums[0][sizes > 0] / sizes[sizes > 0], sums[1][sizes > 0] / sizes[sizes > 0]
+
+
+def _confusion(known: Outcomes) -> Json:
+    assert known.predicted is not None
+    count = len(classes := known.target.classes)
+    cells = known.labels.astype(np.int32) * count + known.predicted
+    confusion = np.bincount(cells, known.weights, count * count).reshape(count, count)
+    return {"classes": classes, "confusion": confusion.tolist()}
 
 
 def _ranking(ranking: Ranking) -> Json:
@@ -49,23 +61,19 @@ def _ranking(ranking: Ranking) -> Json:
     gains = [
         {
             "review_rate": rate,
-            "catch_rate": _defined(caught := ranking.catch_rate(rate)),
-            "precision": _defined(caught * base_rate / rate),
-            "lift": _defined(caught / rate),
+            "catch_rate": defined(caught := ranking.catch_rate(rate)),
+            "precision": defined(caught * base_rate / rate),
+            "lift": defined(caught / rate),
         }
         for rate in REVIEW_RATES
     ]
     return {
-        "auc": _defined(ranking.auc()),
-        "average_precision": _defined(ranking.average_precision()),
-        "ks": _defined(ranking.ks()),
+        "auc": defined(ranking.auc()),
+        "average_precision": defined(ranking.average_precision()),
+        "ks": defined(ranking.ks()),
         "gains": gains,
     }
 
 
-def _mean(values: Array, weights: Array) -> Any:
-    return _defined((values * weights).sum() / weights.sum())
-
-
-def _defined(value: Any) -> float | None:
+def defined(value: Any) -> float | None:
     return float(value) if value is not None and math.isfinite(value) else None

@@ -14,7 +14,7 @@ from guagua_py.storage.paths import canonical
 from guagua_py.wire import Array
 from nn.data.columns import Batch
 from nn.evaluation.drift import UnknownCells
-from nn.evaluation.metrics import predicted_classes
+from nn.evaluation.outcomes import predicted_classes
 from nn.evaluation.reasons import Reasons
 from nn.evaluation.scoring import ScoredTable
 from nn.model.model import Model
@@ -49,7 +49,7 @@ def _score_columns(classes: list[str], outputs: Array, suffix: str) -> list[pl.S
 def _reason_columns(
     names: list[str], places: Array, effects: Array, suffix: str
 ) -> Iterator[pl.Series]:
-    """Yields each rank's name and effect. A column without effect is left unnamed."""
+    """Yields each rank's name and effect. A rank without effect is left unnamed."""
     for rank, (place, effect) in enumerate(zip(places.T, effects.T, strict=True), 1):
         choices = pl.Series(f"reason{suffix}_{rank}", [*names, None])
         yield choices.gather(np.where(effect == 0, len(names), place))
@@ -83,7 +83,9 @@ def write_parquet(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     writer = None
     for frame in frames:
         part = frame.to_arrow()
-        writer = writer or pyarrow.parquet.ParquetWriter(stream, part.schema)
+        writer = writer or pyarrow.parquet.ParquetWriter(
+            stream, part.schema, write_page_checksum=True
+        )
         writer.write_table(part.cast(writer.schema))
     if writer:
         writer.close()
@@ -100,8 +102,12 @@ def save_predictions(
 ) -> None:
     """Writes the predictions. An earlier file at `path` stays until the new one is whole."""
     require_output(storage, path, [file.path for file in table.source.files])
+    save_frames(storage, predictions(table, reasons), path)
+
+
+def save_frames(storage: Storage, frames: Iterable[pl.DataFrame], path: str) -> None:
     write = write_parquet if path.lower().endswith(".parquet") else write_text
     with tempfile.TemporaryFile() as spool:
-        write(predictions(table, reasons), cast(BinaryIO, spool))
+        write(frames, cast(BinaryIO, spool))
         spool.seek(0)
         storage.replace(path, cast(BinaryIO, spool))

@@ -8,6 +8,16 @@ import numpy as np
 
 from guagua_py.wire import Array
 
+_MOST_GROUPS = 1 << 21
+
+
+def tie_groups(scores: Array) -> Array:
+    """Numbers the distinct scores from the highest. Past two million, close neighbours tie."""
+    edges = np.unique(scores)
+    edges = edges[:: 1 + len(edges) // _MOST_GROUPS].copy()
+    groups = np.searchsorted(edges, scores, "right")
+    return np.subtract(len(edges), groups, out=groups)
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -21,8 +31,13 @@ class Ranking:
 
     @classmethod
     def of(cls, scores: Array, is_positive: Array, weights: Array) -> Self:
-        _, groups = np.unique(-scores, return_inverse=True)
-        return cls(*(np.bincount(groups, weights * side) for side in (~is_positive, is_positive)))
+        return cls.of_groups(tie_groups(scores), is_positive, weights)
+
+    @classmethod
+    def of_groups(cls, groups: Array, is_positive: Array, weights: Array) -> Self:
+        return cls(
+            *(np.bincount(groups, weights * side, 1) for side in (~is_positive, is_positive))
+        )
 
     def roc(self) -> tuple[Array, Array]:
         """Returns the shares of the negatives and the positives down to each group, from 0."""
@@ -48,6 +63,12 @@ class Ranking:
     def average_precision(self) -> float:
         total = self.positives.sum()
         return float((self.precisions() * self.positives).sum() / total) if total else math.nan
+
+    def reviewed(self, review_rate: float) -> Array:
+        """Returns how much of each group lies within the highest-scored share of all weight."""
+        sizes = self.negatives + self.positives
+        left = review_rate * sizes.sum() - (np.cumsum(sizes) - sizes)
+        return np.clip(left / np.where(sizes > 0, sizes, 1), 0, 1)
 
     def catch_rate(self, review_rate: float) -> float:
         """Returns the share of the positives within the highest-scored share of all weight."""

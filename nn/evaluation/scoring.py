@@ -1,8 +1,9 @@
 """Runs a model over a table of any size, a batch at a time."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
+from typing import Self
 
 import numpy as np
 
@@ -11,17 +12,15 @@ from guagua_py.errors import InputError
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.values import TEXTS
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array
 from nn.data.columns import Batch, Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.keys import DIALECT_KEYS
-from nn.data.read.bad_rows import BadRows, no_good_rows
+from nn.data.read.bad_rows import BadRows
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
 from nn.data.read.schema import scoring_table
-from nn.evaluation.drift import UnknownCells
-from nn.evaluation.metrics import measure
 from nn.model.model import Model
 
 log = logging.getLogger("guagua")
@@ -31,8 +30,14 @@ class ScoredTable:
     """Reads the table at `path` as the model needs it, by default in the dialect of training."""
 
     def __init__(
-        self, model: Model, path: str, settings: Settings, labelled: bool, keep: Sequence[str] = ()
+        self,
+        model: Model,
+        path: str,
+        settings: Settings,
+        labelled: bool,
+        keep: Collection[str] = (),
     ) -> None:
+        """`keep` names further columns to read. A dict also gives the flag that asks for each."""
         inherited = {key.name: model.settings.get(key.name, key.default) for key in DIALECT_KEYS}
         # The model's own column names serve for a file without a header, label or no label.
         if not inherited["input.header"]:
@@ -54,6 +59,41 @@ class ScoredTable:
         if self.source.snapshot:
             log.info("%s", self.source.snapshot)
 
+    @classmethod
+    def with_any_labels(
+        cls, model: Model, path: str, settings: Settings, keep: Collection[str] = ()
+    ) -> Self:
+        """Takes rows that have no labels yet too, whether their column is absent or empty."""
+        try:
+            table = cls(model, path, settings, True, keep)
+        except InputError as refusal:
+            try:
+                table = cls(model, path, settings, False, keep)
+            except InputError:
+                raise refusal from None
+            columns = Vocabulary(table.table.columns)
+            if any(columns.find(target.column) is not None for target in model.encoder.targets):
+                raise
+        else:
+            if not table._allow_missing_labels():
+                return table
+        names = listed([target.column for target in model.encoder.targets])
+        log.warning(f"{path} has rows without the label {names}. They count only for drift.")
+        return table
+
+    def _allow_missing_labels(self) -> bool:
+        """Does so if the settings ask for it, or if none of the first rows has a label."""
+        fields = [replace(f, is_optional=f.role == "label") for f in self.table.fields]
+        lenient = replace(self.table, fields=fields)
+        bad_rows = BadRows(self.options.bad_rows, is_quiet=True)
+        if self.options.missing_labels == "mask":
+            self.table = lenient
+            return False
+        _, first = next(self.source.read(self._storage, lenient, bad_rows), (0, None))
+        if is_empty := bool(first and np.isnan(self.labels(first)).all()):
+            self.table = lenient
+        return is_empty
+
     def batches(self, splits: Sequence[int] | None = None) -> Iterator[Batch]:
         bad_rows = BadRows(self.options.bad_rows)
         for _, batch in self.source.read(self._storage, self.table, bad_rows, splits):
@@ -62,16 +102,18 @@ class ScoredTable:
             log.warning("Skipped %d bad rows in all.", bad_rows.count)
 
     def labels(self, batch: Batch) -> list[Array]:
-        """Returns the values or the class numbers of each target."""
+        """Returns the values or the class numbers of each target. An unknown one is NaN."""
         targets = self.model.encoder.targets
-        return [
-            target.apply(batch) if target.classes else batch.numbers(target.column)
-            for target in targets
-        ]
+        if not self.table.having("label"):
+            return [np.full(batch.rows, np.nan) for _ in targets]
+        return [target.labels(batch) for target in targets]
+
+    @property
+    def weight(self) -> str | None:
+        return next((field.name for field in self.table.having("weight")), None)
 
     def weights(self, batch: Batch) -> Array:
-        columns = self.table.having("weight")
-        return batch.numbers(columns[0].name) if columns else np.ones(batch.rows)
+        return batch.numbers(self.weight) if self.weight else np.ones(batch.rows)
 
     def _fields(self) -> list[Field]:
         targets = {target.column: target for target in self.model.encoder.targets}
@@ -103,25 +145,3 @@ class ScoredTable:
                 )
             spellings |= dict.fromkeys(texts, ours.pop())
         return spellings
-
-
-def evaluate(model: Model, path: str, settings: Settings) -> Json:
-    """Measures the model. It holds each row's label and outputs, but none of its features."""
-    table = ScoredTable(model, path, settings, labelled=True)
-    unknown = UnknownCells()
-    batches = unknown.counted(model, table.batches())
-    parts = [(model.score(b), table.weights(b), *table.labels(b)) for b in batches]
-    unknown.warn(model)
-    if not parts:
-        raise no_good_rows(path, table.options.where)
-    outputs, weights, *labels = map(np.concatenate, zip(*parts, strict=True))
-    reports = {}
-    for (target, part), truth in zip(model.by_target(outputs), labels, strict=True):
-        known = ~np.isnan(truth)
-        truth, part = truth[known], part[known]
-        reports[target.column] = measure(target, truth, part, np.ones(len(truth)))
-        if table.table.having("weight"):
-            reports[target.column]["weighted"] = measure(target, truth, part, weights[known])
-    return {"rows": len(outputs)} | (
-        reports.popitem()[1] if len(reports) == 1 else {"labels": reports}
-    )

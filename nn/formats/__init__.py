@@ -15,7 +15,15 @@ MAX_MODEL_BYTES = 1 << 30
 
 def load_model(path: Any, settings: Mapping[str, Any] = {}) -> Model:
     """Loads our model file or an Encog file, from disk or HDFS. `settings` may set `hdfs.` keys."""
-    return read_model(Storage(Settings(FRAMEWORK_KEYS, entries_from(settings))), str(path))
+    return read_model(_storage(settings), str(path))
+
+
+def save_model(model: Model, path: Any, settings: Mapping[str, Any] = {}) -> None:
+    _storage(settings).replace(str(path), model_bytes(model, str(path)))
+
+
+def _storage(settings: Mapping[str, Any]) -> Storage:
+    return Storage(Settings(FRAMEWORK_KEYS, entries_from(settings)))
 
 
 def read_model(storage: Storage, path: str) -> Model:

@@ -214,7 +214,7 @@ def _all_parameters(layer: Affine) -> tuple[float, ...]:
 
 
 def _folded(model: Model) -> Array:
-    """Returns the weights, with the scaling of the inputs and the labels worked into them."""
+    """Returns the weights, with the scales of inputs and labels and any calibration in them."""
     weights = model.weights.copy()
     matrices = model.program.matrices(weights)
     first, last = matrices[1], matrices[-1]
@@ -227,6 +227,8 @@ def _folded(model: Model) -> Array:
         if (target.mean, target.std) != (0, 1):
             last[row] *= target.std
             last[row, -1] += target.mean
+    if model.calibration:  # Only a sigmoid is calibrated, and its sum is the log odds.
+        last[:, -1] += np.log(model.calibration)
     return weights
 
 

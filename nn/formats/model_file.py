@@ -1,5 +1,7 @@
 """Our model file: a safetensors bundle. `docs/formats.md` describes it."""
 
+import hashlib
+
 import numpy as np
 
 from guagua_py.errors import FormatError
@@ -11,13 +13,14 @@ from nn.model.graph import Graph
 from nn.model.model import Model
 
 FORMAT = "guagua-nn model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def to_bytes(model: Model) -> bytes:
+    oldest_that_holds_it = 3 if model.calibration else 2 if model.encoder.derived else 1
     description = {
         "format": FORMAT,
-        "version": 2 if model.encoder.derived else 1,  # The oldest that can hold it.
+        "version": oldest_that_holds_it,
         "graph": model.graph.to_json(),
         "preprocessing": model.encoder.to_json(),
         "fields": [field.to_json() for field in model.fields],
@@ -26,7 +29,13 @@ def to_bytes(model: Model) -> bytes:
         "settings": model.settings,
         "record": model.record,
     }
+    description |= {"calibration": model.calibration} if model.calibration else {}
     return pack(description, {"weights": model.weights})
+
+
+def identity(model: Model) -> str:
+    """Returns the SHA-256 of the model's file."""
+    return hashlib.sha256(to_bytes(model)).hexdigest()
 
 
 def from_bytes(data: bytes) -> Model:
@@ -49,6 +58,7 @@ def from_bytes(data: bytes) -> Model:
         content["precision"],
         {**content["settings"]},
         {**content["record"]},
+        [float(factor) for factor in content.get("calibration", ())],
     )
     # Scoring a row of missing cells shows now whether the parts fit together.
     model.score(Batch(1, {f.name: one_cell(f.kind.missing, model.precision) for f in fields}))

@@ -14,7 +14,7 @@ from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field
 from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.category import Levels
-from nn.formats.portable import lookup_table, output_name, private_prefix
+from nn.formats.portable import lookup_table, origin, output_name, private_prefix
 from nn.kernels.functions import LEAK
 from nn.kernels.operations import Affine, Combine, Embed, Feature, Join, Operation, Read, Slice
 from nn.model.model import Model
@@ -42,6 +42,7 @@ def to_bytes(model: Model) -> bytes:
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items()],
     )
+    helper.set_model_props(exported, origin(model))
     return exported.SerializeToString()
 
 
@@ -126,6 +127,11 @@ class _Graph:
 
     def results(self, heads: list[str]) -> list[Any]:
         outputs = self.node("Cast", self.node("Concat", *heads, axis=1), to=TensorProto.DOUBLE)
+        if factors := self._model.calibration:
+            one = np.array(1.0)
+            against = self.node("Sub", self.node("Div", one, outputs), one)
+            against = self.node("Div", against, np.array(factors))
+            outputs = self.node("Div", one, self.node("Add", one, against))
         places = np.arange(sum(target.outputs for target in self._model.encoder.targets))
         return [
             declared

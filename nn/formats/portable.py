@@ -1,4 +1,4 @@
-"""What the ONNX and PMML exports share: their names, and the spellings of a category."""
+"""What the ONNX and PMML exports share: their origin, their names, and a category's spellings."""
 
 import re
 from collections.abc import Collection
@@ -7,7 +7,18 @@ from nn.data.cells import CellRules
 from nn.data.encode.encoder import Target
 from nn.data.encode.kinds.category import Levels
 from nn.data.spellings import BOOLEANS, plain_spelling
+from nn.formats.model_file import identity
 from nn.model.model import Model
+
+
+def origin(model: Model) -> dict[str, str]:
+    """Returns what ties an export to its model file, and that to its rows and its parent."""
+    facts = {
+        "model_sha256": identity(model),
+        "parent_sha256": model.record.get("parent"),
+        "data_fingerprint": model.record.get("fingerprints", {}).get("train"),
+    }
+    return {f"guagua.{name}": str(value) for name, value in facts.items() if value}
 
 
 def free_name(name: str, taken: Collection[str]) -> str:

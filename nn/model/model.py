@@ -1,6 +1,6 @@
 """A trained model: the preprocessing, the network and its weights."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from guagua_py.errors import InputError
+from guagua_py.storage.listing import InputFile
 from guagua_py.wire import Array, Json
 from nn.data.cells import CellRules
 from nn.data.columns import Batch
@@ -39,6 +40,8 @@ class Model:
     """These are the training job's settings that shaped the model."""
     record: Json = field(default_factory=dict)
     """This records the training's rows, files, history and distributions."""
+    calibration: Sequence[float] = ()
+    """If given, each output's odds are multiplied by its factor here."""
 
     def __post_init__(self) -> None:
         count = self.program.weight_count
@@ -46,6 +49,11 @@ class Model:
             raise InputError(
                 f"the network needs {count} weights, but there are {self.weights.size}"
             )
+        if self.calibration and not (
+            len(self.calibration) == len(self.encoder.targets)
+            and all(0 < factor < np.inf for factor in self.calibration)
+        ):
+            raise InputError("its calibration needs one factor above 0 for each label")
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.feature_names)} columns with {self.weights.size} weights>"
@@ -76,6 +84,11 @@ class Model:
     @property
     def bags(self) -> Array:
         return self.weights.reshape(-1, self.program.weight_count)
+
+    def trained_on(self, files: Iterable[InputFile]) -> list[str]:
+        """Returns the files that the record lists. Older ones name a file without its partition."""
+        known = set(map(tuple, self.record.get("files", ())))
+        return [f.full_name for f in files if {(f.name, f.size), (f.full_name, f.size)} & known]
 
     def predict(self, rows: Any) -> Array:
         """Returns a row of outputs for each row of a 2-D array, a data frame, dicts or one dict.
@@ -110,7 +123,7 @@ class Model:
         if any(target.mean or target.std != 1 for target in self.encoder.targets):
             for target, part in self.by_target(outputs):
                 part[:] = part * target.std + target.mean
-        return outputs
+        return with_odds(outputs, np.array(self.calibration)) if self.calibration else outputs
 
     @cached_property
     def rules(self) -> CellRules:
@@ -134,3 +147,9 @@ def mean_outputs(program: Program, kernel: Kernel, bags: Sequence[Any], rows: Ro
     """Averages the bags in order. `np.mean` would add a lone row's outputs in another order."""
     outputs = [program.activate(kernel.forward(prepared, rows)) for prepared in bags]
     return outputs[0] if len(bags) == 1 else sum(outputs[1:], outputs[0]) / len(bags)
+
+
+def with_odds(chances: Array, factor: Array | float) -> Array:
+    """Multiplies the odds. Each operation here keeps the order of the chances, rounding and all."""
+    with np.errstate(divide="ignore", over="ignore"):
+        return 1 / (1 + (1 / chances.astype(float) - 1) / factor)

@@ -26,7 +26,7 @@ from guagua_py.launch.submit import configure
 from guagua_py.storage import Storage
 from nn.data.columns import Vocabulary, listed
 from nn.data.read.table import MAX_COLUMNS
-from nn.evaluation.metrics import predicted_classes
+from nn.evaluation.outcomes import predicted_classes
 from nn.formats import model_file, read_model
 from nn.model.model import Model
 from nn.spark.staging import qualified, staged_job

@@ -38,6 +38,7 @@ class _Scorer:
     runs: list[range]
     parts: list[str]
     reasons: int
+    adverse: str | None
     bad_rows: int
 
     def __call__(self, index: int, attempt: int) -> tuple[int, UnknownCells]:
@@ -47,7 +48,7 @@ class _Scorer:
         """
         unknown = UnknownCells()
         model, skipped = model_file.from_bytes(self.model), BadRows(self.bad_rows)
-        reasons = Reasons(model, self.reasons) if self.reasons else None
+        reasons = Reasons(model, self.reasons, self.adverse) if self.reasons else None
         write = write_parquet if self.parts[index].endswith(".parquet") else write_text
         with self.shipped.opened() as settings, tempfile.TemporaryFile() as spool:
             storage, stream = Storage(settings, patient=True), cast(BinaryIO, spool)
@@ -61,7 +62,11 @@ class _Scorer:
 
 
 def save_predictions_on_spark(
-    settings: Settings, table: ScoredTable, folder: str | None, reasons: int = 0
+    settings: Settings,
+    table: ScoredTable,
+    folder: str | None,
+    reasons: int = 0,
+    adverse: str | None = None,
 ) -> None:
     """Writes parts to `folder` in the input's order, and `_SUCCESS` last."""
     if not folder:
@@ -75,7 +80,7 @@ def save_predictions_on_spark(
     if status and (not status.is_folder or storage.children(folder)):
         raise InputError(f"The output {folder} already exists. Remove it, or name another.")
     if reasons:
-        Reasons(table.model, reasons)  # It refuses a bad count.
+        Reasons(table.model, reasons, adverse)  # It refuses a bad count or class.
     storage.require_writable(f"{folder}/_SUCCESS")
 
     count = settings["worker.number"]
@@ -89,7 +94,9 @@ def save_predictions_on_spark(
     paths = [folder, *(file.path for file in source.files)]
     try:
         with shipped_files_for(settings, paths) as shipped, spark_context(properties) as context:
-            scorer = _Scorer(shipped, model, table.table, source, runs, parts, reasons, allowance)
+            scorer = _Scorer(
+                shipped, model, table.table, source, runs, parts, reasons, adverse, allowance
+            )
             results = list(run_tasks(context, scorer, hosts))
         skipped = sum(count for count, _ in results)
         if skipped > allowance:

@@ -9,12 +9,17 @@ from guagua_py.api import Draft, Share
 from guagua_py.config import PREFIX, Settings
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
-from guagua_py.wire import Json
+from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
+from nn.data.encode.kinds import TIME
 from nn.data.profile.sample import Sample
 from nn.data.read.bad_rows import BadRows
+from nn.data.read.kept import kept_column
+from nn.data.read.schema import kept_names
 from nn.params import NNParams
 from nn.tools.column_checks import preview, suspicion
+from nn.tools.column_strength import strength
+from nn.tools.study.parts import even_starts
 from nn.training.application import NNApplication
 from nn.training.spec.inputs import Inputs, initial_model
 from nn.training.spec.preparation import Preparation
@@ -22,21 +27,28 @@ from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec
 
 _PROCESS_BYTES = 200 << 20  # The interpreter, the libraries and one block being parsed.
+_TIME, _PERIODS = "\ttime", 4  # No column's name starts with a tab.
 _USUALLY_SINGLE = ("nn.hidden.nodes", "input.dir", "validation.dir", "input.label", "nn.task")
 
 
-def dry_run(settings: Settings, shown_rows: int) -> Json:
+def dry_run(settings: Settings, shown_rows: int, time: str | None = None) -> Json:
     application, storage = NNApplication(settings), Storage(settings)
     settings, options = application.settings, application.options
     planned = application.preview_inputs(storage)
     # Numbers are shown as they were written, not as float32 rounds them.
     tables = {part: replace(one, precision="float64") for part, one in planned.tables.items()}
+    times = (field.name for field in planned.table.having("feature") if field.kind is TIME)
+    if time := time or next(times, None):
+        path = planned.sources["train"].files[0].path
+        kept = kept_names(planned.table.columns, {time: "--time"}, path)
+        tables["train"] = replace(tables["train"], keep=kept)
     inputs = replace(planned, tables=tables)
     table, profile = inputs.table, DataProfile(options, inputs)
     sample, head = Sample(), list[Batch]()
 
     def keep(_split: int, batch: Batch) -> None:
-        sample.add(batch)
+        when = {_TIME: kept_column(batch, table, time, TIME)} if time else {}
+        sample.add(Batch(batch.rows, batch.columns | when))
         if (wanted := shown_rows - sum(part.rows for part in head)) > 0:
             head.append(batch.select(slice(wanted)))
 
@@ -54,6 +66,9 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
         outcome = preparation.advance(outcome.constants, results, start, pace)
     spec = outcome.spec
     features, summaries = table.having("feature"), profile.statistics["train"].columns
+    rows, target = sample.batch(), spec.encoder.targets[0]
+    labels = target.apply(rows) if len(target.classes) == 2 else None
+    periods = _periods(rows.numbers(_TIME)) if time else None
 
     def shown(role: str) -> list[Any]:
         fields = table.having(role)
@@ -73,12 +88,20 @@ def dry_run(settings: Settings, shown_rows: int) -> Json:
         "classes": spec.encoder.targets[0].classes,
         "plan": spec.describe(),
         "columns": [
-            {"name": f.name, "kind": f.kind.name} | f.kind.describe(summaries[f.name])
+            {"name": f.name, "kind": f.kind.name}
+            | f.kind.describe(summaries[f.name])
+            | strength(rows.columns[f.name], labels, None if f.name in table.keep else periods)
             for f in features
         ],
         "warnings": _warnings(sample, profile, inputs, spec),
         "memory_per_worker": _memory(options.workers, planned, spec),
     }
+
+
+def _periods(times: Array) -> Array:
+    """Numbers each row's period from 0. A row without a time has -1."""
+    starts = even_starts(times[~np.isnan(times)], _PERIODS)
+    return np.where(np.isnan(times), -1, np.searchsorted(starts, times, "right"))
 
 
 def _typed(name: str, value: Any) -> Any:

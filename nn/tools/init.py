@@ -58,7 +58,6 @@ def advise(settings: Settings, patterns: Sequence[str]) -> Advice:
     name = re.split(r"[.:]", PurePosixPath(patterns[0]).name)[-1 if is_table else 0]
     stem = re.sub(r"[^\w-]", "", name)
     advice.propose("nn.output", f"out/{stem or 'model'}.safetensors", "Where the model goes.")
-    advice.propose("statistics.enable", True, "The report then shows where the job's time went.")
     return advice
 
 

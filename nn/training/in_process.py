@@ -2,10 +2,12 @@
 
 import json
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from guagua_py.api import Listener
@@ -18,6 +20,7 @@ from nn.formats import read_model
 from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.training.application import NNApplication
+from nn.training.spec.draws import row_chances
 from nn.training.tabulation import Tabulation
 
 
@@ -32,10 +35,28 @@ def train_table(values: Mapping[str, Any], listeners: Sequence[Listener] = ()) -
         return read_model(Storage(settings), run_job(NNApplication, settings, listeners))
 
 
-def train_frame(frame: pl.DataFrame, values: Mapping[str, Any]) -> Model:
+def train_frame(
+    frame: pl.DataFrame, values: Mapping[str, Any], validation: pl.DataFrame | None = None
+) -> Model:
+    with ExitStack() as stack:
+        frames = {"input.dir": frame, "validation.dir": validation}
+        folders = {k: stack.enter_context(as_table(v)) for k, v in frames.items() if v is not None}
+        return train_table({**values, **folders})
+
+
+@contextmanager
+def as_table(frame: pl.DataFrame) -> Iterator[str]:
+    """Yields a folder that holds the rows."""
     with tempfile.TemporaryDirectory(prefix="guagua-") as folder:
         _write_part(frame, folder, 0)
-        return train_table({**values, "input.dir": folder})
+        yield folder
+
+
+def held_out(frame: pl.DataFrame, model: Model) -> pl.DataFrame:
+    """Returns the rows that `train_frame` kept for validation, if it was given no others."""
+    (name, _), seed = model.record["files"][0], model.settings["nn.seed"]
+    chances = row_chances(seed, "validation", name, np.arange(frame.height))
+    return frame.filter(chances < model.settings["validation.rate"])
 
 
 def train_tabulated(

@@ -1,5 +1,7 @@
 """Models with every step, operation and activation, and rows that are hard on them."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from guagua_py import configure
@@ -119,6 +121,7 @@ PORTABLE = {
     "linear": make_model(Graph.layered([]), [BINARY], "float64"),
     "multiclass_bags": make_model(_LAYERED, [MULTICLASS], bags=3),
     "one_against_all": make_model(Graph.layered([4], outputs=[{"loss": "logistic"}]), [MULTICLASS]),
+    "calibrated": replace(make_model(_LAYERED, [BINARY], bags=2), calibration=[0.3]),
     "regression_bags": make_model(_LAYERED, [REGRESSION], bags=2),
     "two_numbers": make_model(_LAYERED, [REGRESSION, _OTHER], "float64"),
     "two_heads": make_model(heads(MULTICLASS, BINARY), [MULTICLASS, BINARY], bags=2),

@@ -12,7 +12,7 @@ import pytest
 from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Standard
-from nn.evaluation.metrics import predicted_classes
+from nn.evaluation.outcomes import predicted_classes
 from nn.formats import encog, model_file, onnx, pmml
 from nn.kernels.functions import ACTIVATIONS
 from nn.kernels.operations import Affine, Operation

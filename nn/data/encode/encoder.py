@@ -35,6 +35,10 @@ class Target:
     def outputs(self) -> int:
         return len(self.classes) if self.task == "multiclass" else 1
 
+    def labels(self, batch: Batch) -> Array:
+        """Returns each row's own value, or the number of its class."""
+        return self.apply(batch) if self.classes else batch.numbers(self.column)
+
     def apply(self, batch: Batch) -> Array:
         """Returns each row's scaled value, or the number of its class."""
         if self.task == "regression":

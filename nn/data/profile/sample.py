@@ -13,7 +13,8 @@ _SAMPLE_CELLS = 4_000_000
 class Sample:
     """Keeps evenly spaced rows of a stream of batches, as numbers, in bounded memory."""
 
-    def __init__(self) -> None:
+    def __init__(self, cells: int | None = None) -> None:
+        self._cells = cells or _SAMPLE_CELLS
         self._stride = 1
         self._seen = 0
         self._names: list[str] = []
@@ -25,7 +26,7 @@ class Sample:
         self._seen += batch.rows
         self._names = self._names or list(batch.columns)
         self._parts.append(np.column_stack([self._numbers(chosen, name) for name in self._names]))
-        if sum(part.size for part in self._parts) > _SAMPLE_CELLS:
+        if sum(part.size for part in self._parts) > self._cells:
             self._parts = [np.vstack(self._parts)[::2]]
             self._stride *= 2
 

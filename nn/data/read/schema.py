@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 from guagua_py.errors import InputError
@@ -140,7 +140,7 @@ def scoring_table(
     preview: Preview,
     trained: Sequence[Field],
     layout: Sequence[str],
-    keep: Sequence[str],
+    keep: Collection[str],
     needs_labels: bool,
     precision: str,
 ) -> Table:
@@ -176,10 +176,17 @@ def scoring_table(
         ]
     for field in fields:  # Another letter case takes the model's spelling.
         names[vocabulary.require(field.name, "The model", head.path)] = field.name
-    kept = [names[vocabulary.require(name, "--keep", head.path)] for name in keep]
+    kept = kept_names(names, keep, head.path)
     table = preview.table(names[:width], fields, precision)
     _require_data_first(preview, table)
-    return replace(table, keep=list(dict.fromkeys(kept)))
+    return replace(table, keep=kept)
+
+
+def kept_names(names: Sequence[str], keep: Collection[str], path: str) -> list[str]:
+    """Finds further columns to read. If `keep` is a dict, it has the flag that asks for each."""
+    vocabulary, flags = Vocabulary(names), keep if isinstance(keep, Mapping) else {}
+    places = (vocabulary.require(name, flags.get(name, "--keep"), path) for name in keep)
+    return list(dict.fromkeys(names[place] for place in places))
 
 
 def numbered(count: int) -> list[str]:

@@ -85,6 +85,10 @@ class Table:
     """If the table declares its columns, these stand for those in `names`."""
 
     @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys([*self.names, *self.partitions]))
+
+    @property
     def verbatim(self) -> set[str]:
         """Returns the columns whose cells are needed as they are written."""
         return {*self.keep, *(self.where.columns.values() if self.where else ())}

@@ -3,11 +3,11 @@
 import numpy as np
 
 from guagua_py.wire import Array
+from nn.evaluation import metrics
 from nn.evaluation.ranking import Ranking
 from nn.evaluation.report.findings import Scored
 
 Curve = tuple[Array, Array]
-_GROUPS = 10
 
 
 def class_ranking(scored: Scored, place: int) -> Ranking:
@@ -48,9 +48,7 @@ def calibration(scored: Scored) -> Curve:
     scores, outcomes = scored.outputs[:, -1], scored.labels
     if len(scored.target.classes) > 2:
         scores, outcomes = scored.outputs.max(axis=1), scored.outputs.argmax(axis=1) == outcomes
-    groups = np.searchsorted(np.quantile(scores, np.arange(1, _GROUPS) / _GROUPS), scores)
-    sizes, *sums = (np.bincount(groups, scored.weights * part) for part in (1, scores, outcomes))
-    return sums[0] / sizes, sums[1] / sizes
+    return metrics.calibration(scores, outcomes, scored.weights)
 
 
 def residuals(scored: Scored) -> Array:

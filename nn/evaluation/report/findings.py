@@ -1,7 +1,6 @@
 """Measures all that a report says of one model, in one pass of bounded time and memory."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -12,9 +11,10 @@ from nn.data.encode.encoder import Target
 from nn.data.profile.sample import Sample
 from nn.data.read.bad_rows import no_good_rows
 from nn.data.read.excerpt import Excerpt
-from nn.evaluation.drift import Drift, drifts_of
-from nn.evaluation.importance import Importance, permutation_importance
-from nn.evaluation.metrics import measure
+from nn.evaluation.drift import Drift
+from nn.evaluation.examination import Examination, Observed
+from nn.evaluation.figures import label_figures
+from nn.evaluation.importance import Importance, affordable, permutation_importance
 from nn.evaluation.scoring import ScoredTable
 
 CELLS_READ = 40_000_000
@@ -28,52 +28,68 @@ class Scored:
     labels: Array
     outputs: Array
     weights: Array
-
-    @cached_property
-    def metrics(self) -> Json:
-        return measure(self.target, self.labels, self.outputs, self.weights)
+    metrics: Json
 
 
 @dataclass(frozen=True)
 class Findings:
     model_path: str
-    table: ScoredTable
+    examination: Examination
     excerpt: Excerpt
-    rows: int
-    """The metrics rest on this many rows, which are the excerpt's or a sample of them."""
+    observed: Observed
+    """The metrics rest on these rows, which are the excerpt's or a sample of them."""
+    figures: list[Json]
+    """These are each label's, as `evaluate` gives them."""
     scored: list[Scored]
-    drifts: list[Drift]
-    importance: Importance
+    """This is empty, and `importance` is None, if the rows have no labels yet."""
+    importance: Importance | None
+
+    @property
+    def table(self) -> ScoredTable:
+        return self.examination.table
+
+    @property
+    def drifts(self) -> list[Drift]:
+        return self.examination.drifts
+
+    @property
+    def rows(self) -> int:
+        return len(self.observed.labels)
 
 
-def examine(model_path: str, table: ScoredTable) -> Findings:
-    model = table.model
-    random = np.random.default_rng(0)
-    targets = model.encoder.targets
-    width = 1 + len(targets) + sum(target.outputs for target in targets)
-    names = [str(place) for place in range(width)]
-    # Scores are narrow, so they have a sample of their own, of far more rows.
-    scores, rows, drifts = Sample(), Sample(), drifts_of(model)
-    excerpt = Excerpt(table.source, table.batches, CELLS_READ)
-    for batch in excerpt:
-        # The samples keep every n-th row, so a pattern in the order of the rows would bias them.
-        batch = batch.select(random.permutation(batch.rows))
-        columns = [table.weights(batch), *table.labels(batch), *model.score(batch).T]
-        scores.add(Batch(batch.rows, dict(zip(names, columns, strict=True))))
-        rows.add(batch)
-        for drift in drifts:
-            drift.add(batch)
-    if not excerpt.rows:
-        raise no_good_rows(table.source.files[0].path, table.options.where)
-    weights, *rest = scores.columns().values()
-    outputs = model.by_target(np.column_stack(rest[len(targets) :]))
+def examine(model_path: str, examination: Examination) -> Findings:
+    model, table = examination.model, examination.table
+    excerpt = Excerpt(table.source, examination.batches, CELLS_READ)
+    observed, rows = _sample(examination, excerpt)
+    figures = []
+    for label in range(len(model.encoder.targets)):
+        sides = {side: examination.outcomes(observed, side, label) for side in observed.outputs}
+        figures.append(label_figures(examination, label, sides, observed.segments))
+    if np.isnan(observed.labels).all():
+        return Findings(model_path, examination, excerpt, observed, figures, [], None)
     scored = []
-    for labels, (target, part) in zip(rest, outputs, strict=False):
-        if not weights[known := ~np.isnan(labels)].any():
+    parts = zip(observed.labels.T, model.by_target(observed.outputs["model"]), figures, strict=True)
+    for labels, (target, outputs), own in parts:
+        if not (weights := observed.weights[known := ~np.isnan(labels)]).any():
             raise InputError(
                 f"{table.source.files[0].path}: no row has both the label {target.column!r} and a "
                 "weight above 0."
             )
-        scored.append(Scored(target, labels[known], part[known], weights[known]))
-    importance = permutation_importance(table, rows.batch())
-    return Findings(model_path, table, excerpt, len(weights), scored, drifts, importance)
+        metrics = own.get("weighted", own)
+        scored.append(Scored(target, labels[known], outputs[known], weights, metrics))
+    importance = permutation_importance(model, rows, affordable(model), table.weight)
+    return Findings(model_path, examination, excerpt, observed, figures, scored, importance)
+
+
+def _sample(examination: Examination, excerpt: Excerpt) -> tuple[Observed, Batch]:
+    """Scores are narrow, so they have a sample of their own, of far more rows."""
+    random, scores, rows, observed = np.random.default_rng(0), Sample(), Sample(), None
+    for batch in excerpt:
+        # The samples keep every n-th row, so a pattern in the order of the rows would bias them.
+        observed, order = examination.observe(batch), random.permutation(batch.rows)
+        columns = {str(place): one[order] for place, one in enumerate(observed.columns())}
+        scores.add(Batch(batch.rows, dict(columns)))
+        rows.add(batch.select(order))
+    if observed is None:
+        raise no_good_rows(examination.table.source.files[0].path, examination.table.options.where)
+    return observed.with_columns(list(scores.columns().values())), rows.batch()

@@ -9,10 +9,13 @@ import numpy as np
 from guagua_py.config import PREFIX
 from guagua_py.wire import Json
 from nn.data.columns import listed
+from nn.data.read.source import Snapshot
 from nn.evaluation.report.charts import Line, chart, guide
 from nn.evaluation.report.findings import Findings
 from nn.evaluation.report.markup import Content, absent, bar, card, folded_table, legend, table, tag
 from nn.evaluation.report.performance import COLOURS
+from nn.formats.model_file import identity
+from nn.model.model import Model
 
 _PHASES = "loading", "computing", "encoding", "waiting", "merging"
 _UNRECORDED = "not recorded"
@@ -97,19 +100,43 @@ def _facts(findings: Findings) -> dict[str, str]:
         f"{one.column}: {one.task}" + (f" ({listed(one.classes)})" if one.classes else "")
         for one in model.encoder.targets
     )
+    bags = f" in {len(model.bags)} bags" if len(model.bags) > 1 else ""
     return {
         "File": findings.model_path,
+        "SHA-256 of the model": identity(model),
         "Label": "; ".join(labels),
         "Columns": listed(model.feature_names, 30),
-        "Network": f"{shape}, {model.weights.size:,} weights",
+        "Network": f"{shape}, {model.weights.size:,} weights{bags}",
         "SHA-256 of the weights": hashlib.sha256(model.weights.tobytes()).hexdigest(),
         "Training files": _files(record.get("files", ())) or _UNRECORDED,
         "Training rows": rows or _UNRECORDED,
+        **_lineage(model),
         "Hyperparameters": ", ".join(hyper) or _UNRECORDED,
         "Seed": str(model.settings.get("nn.seed", _UNRECORDED)),
         "Trained with": f"guagua-py {record['release']}" if "release" in record else _UNRECORDED,
         "Measured on": _files([(file.path, file.size) for file in files]),
     }
+
+
+def _lineage(model: Model) -> dict[str, str]:
+    record, settings = model.record, model.settings
+    snapshots = {part: Snapshot(**one) for part, one in record.get("snapshots", {}).items()}
+    fingerprints = (f"{value} ({part})" for part, value in record.get("fingerprints", {}).items())
+    facts = {
+        "Fingerprint of the rows": ", ".join(fingerprints) or _UNRECORDED,
+        "Training filter": settings.get("input.where"),
+        "Validation filter": settings.get("validation.where"),
+        "Snapshot": "; ".join(f"{one} ({part})" for part, one in snapshots.items()),
+        "SHA-256 of the parent model": record.get("parent"),
+    }
+    if fitted := record.get("calibration"):
+        factors = ", ".join(f"{factor:.4g}" for factor in model.calibration)
+        facts["Calibration"] = (
+            f"The odds of the model {fitted['model']} times {factors}, to fit {fitted['rows']:,} "
+            f"rows of {_files(fitted['files'])}"
+            + (f" where {fitted['where']}" if fitted["where"] else "")
+        )
+    return {name: text for name, text in facts.items() if text}
 
 
 def _settings(findings: Findings) -> dict[str, str]:

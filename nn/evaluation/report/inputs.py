@@ -1,13 +1,14 @@
 """Writes the sections that say which columns matter, and which have drifted."""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from guagua_py.wire import Array
-from nn.evaluation.drift import Drift
-from nn.evaluation.importance import error_metric
+from nn.evaluation.drift import MOVED, SHIFTED, Drift, score_shares, stability_index
+from nn.evaluation.metrics import error_metric
 from nn.evaluation.report.findings import Findings
 from nn.evaluation.report.markup import (
     Content,
@@ -17,20 +18,19 @@ from nn.evaluation.report.markup import (
     folded_table,
     legend,
     percent,
+    table,
     tag,
 )
 from nn.evaluation.report.performance import COLOURS, METRICS
 
-MOVED, SHIFTED = 0.1, 0.25
 _MOST_DRIFTS = 300
+_DRIFT_TITLES = "Column", "Distribution", "Largest change", "PSI", ""
 
 
 def importance(models: Mapping[str, Findings], label: int) -> Element:
     own = next(iter(models.values()))
-    rises = [
-        dict(zip(one.importance.columns, one.importance.rises[label], strict=True))
-        for one in models.values()
-    ]
+    found, *others = (one.importance for one in models.values() if one.importance)
+    rises = [dict(zip(one.columns, one.rises[label], strict=True)) for one in (found, *others)]
     means = [{column: np.nan_to_num(each.mean()) for column, each in r.items()} for r in rises]
     largest = max(abs(mean) for one in means for mean in one.values()) or 1
     style = f"z,.{np.clip(3 - np.floor(np.log10(largest)), 0, 8):.0f}f"
@@ -40,7 +40,7 @@ def importance(models: Mapping[str, Findings], label: int) -> Element:
         bars = [bar(m.get(column, 0) / largest, c) for m, c in zip(means, COLOURS, strict=False)]
         texts = [_rise(each[column], style) if column in each else "unused" for each in rises]
         rows.append([column, tag("td.bars", *bars), *texts])
-    target, found = own.scored[label].target, own.importance
+    target = own.scored[label].target
     metric = METRICS[error_metric(target)]
     shuffles = found.rises.shape[2]
     basis = f"the mean and deviation of {shuffles} shuffles" if shuffles > 1 else "one shuffle"
@@ -72,24 +72,41 @@ def drift(own: Findings) -> Element:
     )
     if len(drifts) > _MOST_DRIFTS:
         caption += f" These are the {_MOST_DRIFTS} highest of {len(drifts):,} columns."
-    titles = ["Column", "Distribution", "Largest change", "PSI", ""]
-    listing = folded_table(titles, list(map(_drift_row, drifts[:_MOST_DRIFTS])), "drift")
+    rows = [_drift_row(one.column, one.bin_names, *one.shares()) for one in drifts[:_MOST_DRIFTS]]
     key = legend([("training", "neutral"), ("this input", "first")])
-    return card("Population stability index", caption, listing, key)
+    return card(
+        "Population stability index", caption, folded_table(_DRIFT_TITLES, rows, "drift"), key
+    )
 
 
-def _drift_row(column: Drift) -> list[Content]:
-    trained, seen = column.shares()
-    tallest, psi = max(trained.max(), seen.max()), column.psi()
+def score_drift(own: Findings) -> Element | None:
+    model = own.table.model
+    if not (usual := model.record.get("scores")):
+        return None
+    scores = model.by_target(own.observed.outputs["model"])[0][1][:, -1]
+    names = [f"[{low:.3g}, {high:.3g})" for low, high in pairwise([0, *usual["edges"], 1])]
+    row = _drift_row("score", names, np.array(usual["shares"]), score_shares(usual, scores))
+    caption = (
+        "These rows' scores against those of the validation rows in training. Their mean is "
+        f"{scores.mean():.2%}."
+    )
+    return card("Score PSI", caption, table(_DRIFT_TITLES, [row], "drift"))
+
+
+def stability(psi: float) -> Element:
+    level = "stable" if psi < MOVED else "moved" if psi < SHIFTED else "shifted"
+    return tag(f"b.badge.{level}", level)
+
+
+def _drift_row(column: str, bin_names: list[str], trained: Array, seen: Array) -> list[Content]:
+    tallest, psi = max(trained.max(), seen.max()), stability_index(trained, seen)
     changes = [
         f"{name}: {percent(before)} → {percent(now)}"
-        for name, before, now in zip(column.bin_names, trained, seen, strict=True)
+        for name, before, now in zip(bin_names, trained, seen, strict=True)
     ]
     bins = tag("div.bins")
     for place in np.flatnonzero(trained + seen):
         pair = (("neutral", trained[place]), ("first", seen[place]))
         posts = (tag(f"i.{kind}", style=f"height:{share / tallest:.0%}") for kind, share in pair)
         bins.append(tag("span", *posts, title=changes[place]))
-    level = "stable" if psi < MOVED else "moved" if psi < SHIFTED else "shifted"
-    largest = changes[abs(seen - trained).argmax()]
-    return [column.column, bins, largest, f"{psi:.4f}", tag(f"b.badge.{level}", level)]
+    return [column, bins, changes[abs(seen - trained).argmax()], f"{psi:.4f}", stability(psi)]

@@ -6,11 +6,14 @@ from importlib.resources import files
 from xml.etree.ElementTree import Element, tostring
 
 from nn.data.columns import listed
+from nn.evaluation.drift import SHIFTED
+from nn.evaluation.report.comparison import comparison
 from nn.evaluation.report.findings import Findings
 from nn.evaluation.report.history import learning_curves, manifest, timing
-from nn.evaluation.report.inputs import SHIFTED, drift, importance
+from nn.evaluation.report.inputs import drift, importance, score_drift
 from nn.evaluation.report.markup import section, tag
 from nn.evaluation.report.performance import performance
+from nn.evaluation.report.segments import segments
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
@@ -46,13 +49,21 @@ def page(models: Mapping[str, Findings], input_path: str) -> bytes:
 
 
 def _sections(models: Mapping[str, Findings], own: Findings) -> Iterator[Element]:
-    labels = range(len(own.scored))
-    for label in labels:
-        title = "Performance" + (f": {own.scored[label].target.column}" if len(labels) > 1 else "")
-        parts = performance({name: one.scored[label] for name, one in models.items()})
-        yield section(f"performance-{label + 1}", title, *parts)
-    yield section("importance", "Importance", *(importance(models, n) for n in labels))
-    yield section("drift", "Drift", drift(own))
+    targets = own.table.model.encoder.targets
+    for label, (target, figures) in enumerate(zip(targets, own.figures, strict=True)):
+        number, suffix = label + 1, f": {target.column}" if len(targets) > 1 else ""
+        if own.scored:
+            parts = performance({name: one.scored[label] for name, one in models.items()})
+            yield section(f"performance-{number}", f"Performance{suffix}", *parts)
+        if own.scored and (others := [figures[side] for side in own.examination.names]):
+            parts = [part for other in others for part in comparison(next(iter(models)), other)]
+            yield section(f"comparison-{number}", f"Comparison{suffix}", *parts)
+        if column := own.examination.asked.by:
+            yield section(f"segments-{number}", f"Segments{suffix}", segments(column, figures))
+    if own.scored:
+        parts = [importance(models, label) for label in range(len(targets))]
+        yield section("importance", "Importance", *parts)
+    yield section("drift", "Drift", drift(own), score_drift(own))
     yield section("training", "Training", learning_curves(models))
     yield section("time", "Time", timing(own.table.model.record))
     yield section("manifest", "Manifest", *manifest(models))
@@ -68,13 +79,16 @@ def _notices(own: Findings) -> Iterator[str]:
         )
     if measured < read:
         yield f"The metrics and curves rest on a random sample of {measured:,} of {read:,} rows."
-    trained = {tuple(file) for file in own.table.model.record.get("files", ())}
-    if seen := [f.name for f in own.table.source.files if (f.name, f.size) in trained]:
+    if not own.scored:
+        yield "These rows have no labels, so the page shows how they and their scores have drifted."
+    if seen := own.table.model.trained_on(own.table.source.files):
         yield (
             f"By its name and size, the model was trained on {listed(seen, 3)}. "
             "Expect it to do worse on new rows."
         )
     for field in own.table.table.having("weight"):
         yield f"Rows are weighted by the column {field.name}, except in the drift."
+    if (own.figures[0].get("score_psi") or 0) >= SHIFTED:
+        yield "The scores have shifted since training."
     if shifted := [one.column for one in own.drifts if one.psi() >= SHIFTED]:
         yield f"These columns have shifted since training: {listed(shifted)}."

@@ -5,6 +5,7 @@ from xml.etree.ElementTree import Element
 
 import numpy as np
 
+from nn.evaluation.metrics import LOWER_IS_BETTER
 from nn.evaluation.report import curves
 from nn.evaluation.report.charts import Line, chart, guide
 from nn.evaluation.report.findings import Scored
@@ -20,10 +21,10 @@ METRICS = {
     "ks": "KS",
     "accuracy": "Accuracy",
     "log_loss": "Log loss",
+    "brier": "Brier score",
     "rmse": "RMSE",
     "mae": "MAE",
 }
-_LOWER_IS_BETTER = "log_loss", "rmse", "mae"
 _MOST_IN_MATRIX = 30
 
 
@@ -48,7 +49,7 @@ def _tiles(models: Models) -> Element:
         tile = tag("div.tile", tag("span", METRICS[key]), tag("strong", figure(value)))
         for name, other in others:
             if None not in (value, theirs := other.metrics[key]):
-                gain = (theirs - value) if key in _LOWER_IS_BETTER else (value - theirs)
+                gain = (theirs - value) if key in LOWER_IS_BETTER else (value - theirs)
                 change = "better" if gain > 0 else "worse" if gain < 0 else "equal"
                 word = tag(f"b.{change}", change)
                 link = " to " if gain == 0 else " than "
@@ -96,7 +97,12 @@ def _calibration(models: Models, x_title: str, y_title: str) -> Element:
     has_classes = next(iter(models.values())).target.classes
     ends = (0 if has_classes else np.nanmin(points), np.nanmax(points))
     picture = chart([*lines, guide("perfect", ends, ends)], x_title, y_title)
-    return card("Calibration", "Each dot is a tenth of the rows, by score.", picture)
+    caption = "Each dot is a tenth of the rows, by score."
+    if "base_rate" in (own := next(iter(models.values())).metrics):
+        caption += (
+            f" The mean score is {own['mean_score']:.2%}, and the base rate {own['base_rate']:.2%}."
+        )
+    return card("Calibration", caption, picture)
 
 
 def _regression_charts(models: Models, own: Scored) -> list[Element]:

@@ -12,7 +12,7 @@ from nn.data.encode.folds import summed_groups
 from nn.formats.pmml.elements import element, serialize
 from nn.formats.pmml.neurons import Neurons, Sum, Units
 from nn.formats.pmml.transforms import derived, step_fields
-from nn.formats.portable import output_name, private_prefix
+from nn.formats.portable import origin, output_name, private_prefix
 from nn.model.model import Model
 
 MAX_WEIGHTS = 2_000_000
@@ -33,7 +33,10 @@ def to_bytes(model: Model) -> bytes:
     prefix = private_prefix(model)
     names = [f"{prefix}{place}" for place in range(len(steps))]
     neurons = Neurons(names)
-    ends = list(_output_neurons(model, neurons.network(model.program, model.bags)))
+    outputs = neurons.network(model.program, model.bags)
+    if model.calibration:
+        outputs = neurons.with_odds(outputs, model.calibration)
+    ends = list(_output_neurons(model, outputs))
     units = neurons.layer("identity", [total for total, _ in ends])
     fields = [_feature_field(field, markers, model.precision) for field in model.features]
     transformations = [
@@ -65,12 +68,22 @@ def to_bytes(model: Model) -> bytes:
     return serialize(
         element(
             "PMML",
-            element("Header", element("Application", name="guagua-py")),
+            _header(model),
             element("DataDictionary", *fields, *map(_target_field, targets)),
             network,
             xmlns="http://www.dmg.org/PMML-4_4",
             version="4.4",
         )
+    )
+
+
+def _header(model: Model) -> Element:
+    facts = origin(model)
+    return element(
+        "Header",
+        *(element("Extension", name=name, value=value) for name, value in facts.items()),
+        element("Application", name="guagua-py"),
+        modelVersion=facts["guagua.model_sha256"],
     )
 
 

@@ -56,6 +56,12 @@ class Neurons:
             outputs.append([unit for head in program.heads for unit in values[head.place]])
         return outputs[0] if len(outputs) == 1 else self._combine("average", outputs)
 
+    def with_odds(self, chances: Units, factors: Sequence[float]) -> Units:
+        """Multiplies the odds. A floor far below any score that counts keeps 1 / chance finite."""
+        inverses = self.layer("reciprocal", [(1e-100, [(unit, 1)]) for unit in chances])
+        pairs = zip(inverses, factors, strict=True)
+        return self.layer("reciprocal", [(1 - 1 / k, [(unit, 1 / k)]) for unit, k in pairs])
+
     def layer(self, function: str, sums: Iterable[Sum], **attributes: str) -> Units:
         units, neurons = [], []
         for bias, terms in sums:

@@ -19,6 +19,7 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": np.tanh,
     "sine": np.sin,
     "square": np.square,
+    "reciprocal": np.reciprocal,
     "rectifier": lambda z: np.maximum(z, 0),
 }
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -19,7 +19,7 @@ from nn.kernels import Kernel, Rows, make_kernel
 from nn.kernels.fused import FusedKernel
 from nn.model.model import mean_outputs
 from nn.training.job.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, in_calls
-from nn.training.job.validation import SCORE_BINS, score_histogram
+from nn.training.job.validation import COUNTED_BINS, SCORE_BINS, score_counts, score_histogram
 from nn.training.optim.exact import ExactSum, Grid, add_up
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -130,13 +130,15 @@ class Learner:
         return weights, state
 
     def validate(self, weights: Array) -> Array:
-        """Returns the validation rows' loss, their weight, and any histogram of their scores.
+        """Returns the validation rows' loss, their weight, and any histograms of their scores.
 
         The sums have a row for each level of the grid.
         """
         program, ranks = self._spec.program, self._options.stop.metric != "loss"
         bags = [self._kernel.prepare(bag) for bag in weights.reshape(self._spec.bags, -1)]
         label, width = len(self._spec.encoder.steps), self._spec.encoder.targets[0].outputs
+        # The model keeps the scores' distribution beside those of the columns.
+        counts = len(self._spec.encoder.targets[0].classes) == 2 and bool(self._spec.distributions)
 
         def compute(rows: Rows) -> Array:
             with np.errstate(all="ignore"):
@@ -144,13 +146,13 @@ class Learner:
                 # Only the targets and the weight are needed, not the features before them.
                 tail = rows.table[rows.index, label:].astype(np.float64)
                 sums = [program.loss(tail, outputs), tail[:, -1].sum()]
-                histogram = (
-                    score_histogram(outputs[:, width - 1], tail[:, 0], tail[:, -1]) if ranks else ()
-                )
-            return np.concatenate([sums, histogram])[np.newaxis]
+                scores, weights = outputs[:, width - 1], tail[:, -1]
+                histogram = score_histogram(scores, tail[:, 0], weights) if ranks else ()
+                counted = score_counts(scores, weights) if counts else ()
+            return np.concatenate([sums, histogram, counted])[np.newaxis]
 
         units = (rows for shard in self._shards for rows in shard.units[VALIDATE])
-        return self._add_up(2 + 2 * SCORE_BINS * ranks, compute, units)
+        return self._add_up(2 + 2 * SCORE_BINS * ranks + COUNTED_BINS * counts, compute, units)
 
     def _takes_small_steps(self) -> bool:
         """Tells whether a loop in C suits the steps. Larger ones gain more from threads."""

@@ -10,6 +10,7 @@ from nn.model.model import Model
 from nn.model.monotone import with_signs
 from nn.params import NNParams
 from nn.training.job.state import MasterState
+from nn.training.job.validation import score_distribution
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.training_spec import TrainingSpec
 
@@ -22,13 +23,19 @@ def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
     files, table = inputs.sources["train"].files, inputs.table
     record = {
         "rows": {part: sum(counts) for part, counts in spec.rows.items()},
-        "files": [[file.name, file.size] for file in files[:_MAX_LISTED_FILES]],
+        "files": [[file.full_name, file.size] for file in files[:_MAX_LISTED_FILES]],
         "recipe": vars(spec.hyper),
         "distributions": spec.distributions,
         "release": version("guagua-py"),
         "best_iteration": last.figures.get("best_iteration"),
+        "best": last.figures.get("best"),
         "history": state.history.to_json(),
+        **spec.lineage,
     }
+    if state.best and state.best.scores is not None:
+        held_out = sum(spec.rows["train"]) * settings["validation.rate"]
+        rows = sum(spec.rows.get("validation", ())) or held_out
+        record["scores"] = score_distribution(state.best.scores, rows)
     if inputs.snapshots:
         record["snapshots"] = {part: vars(one) for part, one in inputs.snapshots.items()}
     if "timing" in last.figures:

@@ -9,25 +9,45 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Json
 from nn.evaluation.ranking import Ranking
 from nn.training.job.messages import ValidationAnswer
 from nn.training.optim.exact import add_up
 from nn.training.spec.options import StopOptions
 
-SCORE_BINS = 2048
+SCORE_BINS, COUNTED_BINS = 2048, 256
+_MOST_SCORE_GROUPS, _ROWS_OF_A_GROUP = 10, 50
 _LOGIT_RANGE = 14.0
 _LONGEST_WAIT_PER_WORKER = 20  # iterations
 
 
-def score_histogram(scores: Array, labels: Array, weights: Array) -> Array:
-    """Returns the weight of the negatives, then of the positives, in bins of equal log odds."""
+def _bins(scores: Array, count: int) -> Array:
+    """Returns each score's place among bins of equal log odds."""
     scores = np.clip(np.nan_to_num(scores), 1e-12, 1 - 1e-12)
-    places = (np.log(scores / (1 - scores)) / _LOGIT_RANGE + 1) * SCORE_BINS / 2
-    bins = np.clip(places, 0, SCORE_BINS - 1).astype(int)
-    return np.bincount(
-        bins + SCORE_BINS * (labels == 1), weights * ~np.isnan(labels), 2 * SCORE_BINS
-    )
+    places = (np.log(scores / (1 - scores)) / _LOGIT_RANGE + 1) * count / 2
+    return np.clip(places, 0, count - 1).astype(int)
+
+
+def score_histogram(scores: Array, labels: Array, weights: Array) -> Array:
+    """Returns the weight of the negatives in each bin, and then that of the positives."""
+    bins = _bins(scores, SCORE_BINS) + SCORE_BINS * (labels == 1)
+    return np.bincount(bins, weights * ~np.isnan(labels), 2 * SCORE_BINS)
+
+
+def score_counts(scores: Array, weights: Array) -> Array:
+    """Counts each row at the mean weight, since a larger term would widen the grid of the sums."""
+    return np.bincount(_bins(scores, COUNTED_BINS), minlength=COUNTED_BINS) * weights.mean()
+
+
+def score_distribution(counts: Array, rows: float) -> Json:
+    """Joins the bins into about equal groups, but into fewer than ten if they would be noisy."""
+    groups = int(np.clip(rows // _ROWS_OF_A_GROUP, 2, _MOST_SCORE_GROUPS))
+    below = np.cumsum(counts) / counts.sum()
+    ends = np.unique(abs(below[:, None] - np.arange(1, groups) / groups).argmin(axis=0))
+    ends = ends[(below[ends] > 0) & (counts.nonzero()[0][-1] > ends)]
+    edges = 1 / (1 + np.exp((1 - 2 * (ends + 1) / COUNTED_BINS) * _LOGIT_RANGE))
+    shares = np.diff([0, *below[ends], 1])
+    return {"edges": edges.tolist(), "shares": shares.round(6).tolist()}
 
 
 @dataclass(frozen=True)
@@ -45,7 +65,8 @@ class Validation:
         pending, sums = set(self.pending.tolist()), self.sums
         for answer in answers:
             if answer.iteration == self.iteration and pending.issuperset(answer.workers):
-                sums = add_up(answer.sums) + (0 if sums is None else sums)
+                own = add_up(answer.sums)  # An earlier release's sums end before the counts.
+                sums = own if sums is None else own[: len(sums)] + sums
                 pending -= set(answer.workers)
         return Validation(self.iteration, np.array(sorted(pending), np.int64), sums)
 
@@ -70,19 +91,25 @@ class Candidate:
     """These workers' rows are missing from the figures."""
     is_outdated: bool = False
     """This is true if other workers answer now, so that these weights must be validated again."""
+    scores: Array | None = None
+    """For two classes, these are the rows' `score_counts`."""
 
     @classmethod
     def of(cls, weights: Array, validation: Validation, options: StopOptions) -> "Candidate":
         sums, absent = validation.sums, validation.pending
         assert sums is not None and absent is not None
         metric = cost = loss = float(sums[0] / sums[1])
-        if options.metric != "loss":
-            ranking = Ranking(*sums[2:].reshape(2, -1)[:, ::-1])
+        histogram, counts = np.split(sums[2:], [2 * SCORE_BINS * (options.metric != "loss")])
+        if histogram.size:
+            ranking = Ranking(*histogram.reshape(2, -1)[:, ::-1])
             is_auc = options.metric == "auc"
             metric = ranking.auc() if is_auc else ranking.catch_rate(options.review_rate)
             cost = -metric
         rank = np.array([np.nan_to_num(cost), loss])
-        return cls(weights, validation.iteration, metric, rank, float(sums[1]), absent)
+        scores = counts if counts.any() else None
+        return cls(
+            weights, validation.iteration, metric, rank, float(sums[1]), absent, False, scores
+        )
 
 
 def keep_best(best: Candidate | None, latest: Candidate) -> Candidate:

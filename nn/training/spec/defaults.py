@@ -8,10 +8,14 @@ from nn.formats import encog
 from nn.training.optim.optimizers import OPTIMIZERS
 
 
+def output_defaults(settings: Settings) -> dict[str, Any]:
+    """Returns the defaults that keep a model within what its file's format can hold."""
+    is_encog = encog.has_suffix(settings["nn.output"] or "")
+    return {"encode.numbers": "zscore", "encode.clip": 0.0, "nn.bags": 1} if is_encog else {}
+
+
 def with_implied_defaults(settings: Settings) -> Settings:
-    defaults: dict[str, Any] = {}
-    if encog.has_suffix(settings["nn.output"] or ""):
-        defaults |= {"encode.numbers": "zscore", "encode.clip": 0.0, "nn.bags": 1}
+    defaults = output_defaults(settings)
     if settings["statistics.log"] or settings["statistics.trace"]:
         defaults["statistics.enable"] = True
     if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:

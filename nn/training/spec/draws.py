@@ -10,6 +10,10 @@ from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
 
 
+def row_chances(seed: int, purpose: object, file: object, numbers: Array) -> Array:
+    return draws(seed_of(seed, purpose, file), numbers)
+
+
 class RowDraws:
     """Each method takes a split of the training part, and the positions of rows in it."""
 
@@ -29,7 +33,7 @@ class RowDraws:
     def chosen(self, split: int, positions: Array, purpose: object, rate: float) -> Array:
         """A row keeps this choice when other files are added."""
         name, numbers = self.identify(split, positions)
-        return draws(seed_of(self._options.seed, purpose, name), numbers) < rate
+        return row_chances(self._options.seed, purpose, name, numbers) < rate
 
     def uniform(self, split: int, positions: Array, purpose: object) -> Array:
         """Goes by a row's place in the whole table, whatever its file is called."""

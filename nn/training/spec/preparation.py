@@ -107,7 +107,7 @@ class Preparation:
         steps = statistics_of(spec.encoder).values()
         if not steps:
             return Prepared(spec, *scale)
-        if start and not self._shares_rows_with(start):
+        if start and not self._shares_rows_with(start, spec):
             log.info("The initial model's label statistics stay, since its files are not these.")
             return Prepared(spec, *scale)
         draft: Json = {"pass": "sums", "scale": scale, "units": self._units(spec, statistics)}
@@ -133,10 +133,11 @@ class Preparation:
                 admitted[field.name] = array_to_json(np.packbits(summary.fullest_buckets()))
         return admitted
 
-    def _shares_rows_with(self, start: Model) -> bool:
+    def _shares_rows_with(self, start: Model, spec: TrainingSpec) -> bool:
         """Tells whether an initial model's label statistics may hold the labels of our rows."""
-        known = set(map(tuple, start.record.get("files", ())))
-        return any((file.name, file.size) in known for file in self._inputs.sources["train"].files)
+        earlier = start.record.get("fingerprints", {}).get("train")
+        is_same = earlier == spec.lineage["fingerprints"]["train"]
+        return is_same or bool(start.trained_on(self._inputs.sources["train"].files))
 
     def _units(self, spec: TrainingSpec, statistics: Statistics) -> Units:
         target, units = spec.encoder.targets[0], Units()

@@ -17,6 +17,7 @@ from nn.data.read.bad_rows import BadRows, no_good_rows
 from nn.params import NNParams
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.lanes import LabelSums
+from nn.training.spec.lineage import RowSet, require_apart, row_hashes
 from nn.training.spec.options import TrainingOptions
 
 log = logging.getLogger("guagua")
@@ -33,6 +34,7 @@ class DataProfile:
         self._options, self._inputs = options, inputs
         self.rows: dict[str, dict[int, int]] = {part: {} for part in inputs.tables}
         self.bad_rows = 0
+        self._sets = {part: RowSet() for part in inputs.tables}
         self._labels: dict[int, LabelSums] = defaultdict(LabelSums)
         # Nothing is fitted to the features of validation rows.
         self.statistics = {
@@ -52,7 +54,13 @@ class DataProfile:
         stride = min(1 + size // _BYTES_FOR_QUANTILES, _MAX_STRIDE)
         strides = {field.name: stride for field in table.having("feature")}
         rows = self.rows[part] = dict.fromkeys(splits, 0)
+        # A validation table may lack the weights, so rows are compared without them.
+        weights = [field.name for field in table.having("weight")]
+        names = [field.name for field in table.fields if field.role != "weight"]
         for split, batch in source.read(storage, table, bad_rows, splits):
+            hashes = row_hashes(batch, names)
+            whole = hashes ^ row_hashes(batch, weights) if weights else hashes
+            self._sets[part].add(whole, hashes if len(self._sets) > 1 else hashes[:0])
             rows[split] += batch.rows
             self.statistics[part].add(batch, strides)
             if part == "train":
@@ -66,7 +74,9 @@ class DataProfile:
         rows = {part: list(counts.items()) for part, counts in self.rows.items()}
         labels = [(split, astuple(sums)) for split, sums in self._labels.items()]
         notes = {"rows": rows, "bad_rows": self.bad_rows, "statistics": statistics}
-        return notes | {"labels": labels}, arrays
+        arrays |= {f"hashes/{p}": one.sample for p, one in self._sets.items() if one.sample.size}
+        hashes = {part: one.total for part, one in self._sets.items()}
+        return notes | {"labels": labels, "hashes": hashes}, arrays
 
     def merge(self, result: NNParams) -> None:
         """Adds the bundle that a worker sent in iteration 1."""
@@ -79,6 +89,11 @@ class DataProfile:
         for part, counts in result.notes["rows"].items():
             self.rows[part].update(counts)
             self.statistics[part].merge_bundle(result.notes["statistics"][part], result.arrays)
+        for part, total in result.notes.get("hashes", {}).items():
+            self._sets[part].merge(total, result.arrays.get(f"hashes/{part}", np.empty(0)))
+
+    def fingerprints(self) -> dict[str, str]:
+        return {part: one.fingerprint for part, one in self._sets.items()}
 
     def label_sums(self) -> list[LabelSums]:
         return [self._labels[split] for split in sorted(self.rows["train"])]
@@ -97,6 +112,8 @@ class DataProfile:
         where = self._options.rows.validation_where
         if where and not any(self.rows["validation"].values()):
             raise InputError(f"No row meets guagua.validation.where ({where}).")
+        if "validation" in self._sets and self._sets["validation"].sample.size:
+            require_apart(self._sets["train"], self._sets["validation"])
 
     def row_weights(self) -> tuple[float, float]:
         """Returns the median and the largest of the row weights that are above 0."""

@@ -19,7 +19,7 @@ from nn.data.encode.folds import FoldSums, summed_groups
 from nn.data.encode.labels import fit_target, label_counts
 from nn.data.spellings import Categories
 from nn.data.store.sampling import seed_of
-from nn.formats import encog
+from nn.formats import encog, model_file
 from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph, start_small
 from nn.model.graph import Graph
@@ -58,6 +58,8 @@ class TrainingSpec:
     """The score rises with each column that has 1 here, and falls with each that has -1."""
     first_bias: float | None = None
     """If given, the network starts with small weights, and with this bias for its first output."""
+    lineage: Json = dataclasses.field(default_factory=dict)
+    """This has the `fingerprints` of the rows, and the identity of any `parent` model."""
 
     @property
     def lanes(self) -> int:
@@ -134,6 +136,7 @@ class TrainingSpec:
             "distributions": self.distributions,
         }
         content |= {"monotone": self.monotone, "first_bias": self.first_bias}
+        content |= {"lineage": self.lineage} if self.lineage else {}
         content |= {"sharding": asdict(self.sharding)} if self.sharding else {}
         return content | ({"fold_sums": self.fold_sums.stored} if self.fold_sums else {})
 
@@ -176,12 +179,13 @@ def make_spec(
     if options.rows.negative_rate < 1 and counts:
         share *= 1 - (1 - options.rows.negative_rate) * counts[0] / total
     hyper = choose_hyperparameters(options, round(total * share), pace, bool(counts))
+    hyper = replace(hyper, bags=len(start.bags)) if start else hyper
     class_weights = _class_weights(options.rows.class_weights, encoder.targets[0], counts)
     spec = TrainingSpec(
         encoder=encoder,
         graph=choose_graph(options, encoder, hyper, start, inputs.graph),
         flat_spot=0.0,
-        bags=len(start.bags) if start else hyper.bags,
+        bags=hyper.bags,
         hyper=hyper,
         rows=rows,
         training_share=share,
@@ -193,6 +197,8 @@ def make_spec(
         monotone=directions_of(options.network.monotone, table.fields)
         or (start.record.get("monotone", {}) if start else {}),
         first_bias=_first_bias(encoder, counts, class_weights) if hyper.layers else None,
+        lineage={"fingerprints": profile.fingerprints()}
+        | ({"parent": model_file.identity(start)} if start else {}),
     )
     require_consistent(options, spec)
     return spec

@@ -1,0 +1,55 @@
+"""Prints what `evaluate` finds."""
+
+from guagua_py.wire import Json
+from nn.cli.console import print_table
+from nn.evaluation.comparison import result_of
+from nn.evaluation.drift import MOVED
+
+
+def print_evaluation(report: Json) -> None:
+    print(f"rows  {report['rows']}")
+    for label, figures in report.get("labels", {"": report}).items():
+        _print_figures(label, figures)
+        if "weighted" in figures:
+            _print_figures(f"{label} weighted".strip(), figures["weighted"])
+        if "groups" in figures:
+            keys = ["rows", *_numbers(figures)]
+            rows = ([name, *map(one.get, keys)] for name, one in figures["groups"].items())
+            print()
+            print_table([["group", *keys], *rows])
+        for side in ("champion", "compare"):
+            if side in figures:
+                print_comparison(figures[side])
+    if moved := {name: psi for name, psi in report["drift"].items() if psi >= MOVED}:
+        rows = ([name, psi, report["unseen"].get(name)] for name, psi in moved.items())
+        print()
+        print_table([["drifted", "psi", "unseen"], *sorted(rows, key=lambda row: -row[1])])
+
+
+def print_comparison(found: Json) -> None:
+    for key in ("figures", "weighted"):
+        if key in found:
+            title = f"{'weighted, ' * (key == 'weighted')}on {found['rows']} rows"
+            rows = ([name, *one.values(), result_of(name, one)] for name, one in found[key].items())
+            print()
+            print_table([[title, "model", found["name"], "difference", "low", "high", ""], *rows])
+    if swaps := dict(found.get("swap_set", {})):
+        title = f"reviewing {swaps.pop('review_rate'):.1%}"
+        print()
+        print_table([[title, *swaps["both"]], *([key, *x.values()] for key, x in swaps.items())])
+
+
+def _numbers(figures: Json) -> Json:
+    return {key: one for key, one in figures.items() if one is None or isinstance(one, float)}
+
+
+def _print_figures(title: str, figures: Json) -> None:
+    print(f"\n{title}:" if title else "")
+    print_table(_numbers(figures).items())
+    if figures.get("auc") is not None:
+        print()
+        print_table([list(figures["gains"][0]), *(list(row.values()) for row in figures["gains"])])
+    if 0 < len(classes := figures.get("classes", ())) <= 30 and figures["accuracy"] is not None:
+        print()
+        rows = ([name, *row] for name, row in zip(classes, figures["confusion"], strict=True))
+        print_table([["actual \\ predicted", *classes], *rows])

@@ -1,0 +1,117 @@
+"""Compares two systems' scores of the same rows.
+
+An interval comes from each row's influence on a metric, which is how far that row moves it. The two
+systems' influences are subtracted row by row, so what both get wrong cancels. For AUC this is
+DeLong's method.
+"""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from guagua_py.wire import Array, Json
+from nn.evaluation.metrics import LOWER_IS_BETTER, defined
+from nn.evaluation.outcomes import Outcomes
+from nn.evaluation.ranking import Ranking, tie_groups
+
+log = logging.getLogger("guagua")
+
+_DEVIATIONS = 1.96  # An interval of 95 %.
+_RANK_METRICS = "auc", "catch_rate"
+
+
+def compare(
+    own: Outcomes, other: Outcomes, review_rate: float, name: str, is_foreign: bool = False
+) -> Json:
+    """Takes the rows that have a label and both scores. A foreign score may be on any scale."""
+    rows = ~(np.isnan(own.labels) | np.isnan(other.scores))
+    own, other = own.select(rows), other.select(rows)
+    found: Json = {"name": name, "rows": len(own)}
+    metrics: Sequence[str] = ("log_loss", "accuracy") if own.target.classes else ("rmse", "mae")
+    with np.errstate(all="ignore"):
+        if own.is_binary:
+            is_chance = bool(((other.scores >= 0) & (other.scores <= 1)).all())
+            found["is_reversed"] = is_reversed = is_foreign and _runs_backwards(other)
+            if is_reversed:
+                log.warning(f"{name} gives the positive class lower scores, so it is reversed.")
+                other = replace(other, scores=-other.scores)
+            has_chances = is_chance and not is_reversed
+            metrics = [*_RANK_METRICS, *(("log_loss", "brier") if has_chances else ())]
+            found["swap_set"] = _swap_set(own, other, review_rate)
+        pairs = {"figures": (own.unweighted(), other.unweighted())}
+        pairs |= {} if own.weights is None else {"weighted": (own, other)}
+        for key, pair in pairs.items():
+            found[key] = {metric: _difference(*pair, metric, review_rate) for metric in metrics}
+    return found
+
+
+def result_of(metric: str, difference: Json) -> str:
+    """Says whether the model is surely `better` or `worse` by this metric, or else `unclear`."""
+    if difference["low"] is None or difference["low"] <= 0 <= difference["high"]:
+        return "unclear"
+    return "better" if (difference["low"] > 0) != (metric in LOWER_IS_BETTER) else "worse"
+
+
+def _runs_backwards(other: Outcomes) -> bool:
+    """Tells whether the AUC is surely under a half, as that of a credit score for default is."""
+    auc, influence = _influence(other.unweighted(), "auc", 0)
+    return bool(auc + 3 * np.linalg.norm(influence) < 0.5)
+
+
+def _difference(own: Outcomes, other: Outcomes, metric: str, review_rate: float) -> Json:
+    ours, influence = _influence(own, metric, review_rate)
+    theirs, subtracted = _influence(other, metric, review_rate)
+    influence -= subtracted
+    influence *= own.row_weights
+    gap = ours - theirs
+    margin = _DEVIATIONS * np.einsum("i,i", influence, influence, dtype=float) ** 0.5
+    values = {"model": ours, "other": theirs, "difference": gap}
+    values |= {"low": gap - margin, "high": gap + margin}
+    return {key: defined(value) for key, value in values.items()}
+
+
+def _influence(rows: Outcomes, metric: str, review_rate: float) -> tuple[float, Array]:
+    """Returns the metric, and how far each unit of a row's weight moves it."""
+    if metric not in _RANK_METRICS:
+        value, is_root = rows.mean(metric), metric == "rmse"
+        influence = rows.terms(metric).astype(np.float32) - np.float32(value ** (1 + is_root))
+        influence /= rows.row_weights.sum() * (2 * (value or 1) if is_root else 1)
+        return value, influence
+    groups, is_positive = tie_groups(rows.scores), rows.labels == 1
+    ranking = Ranking.of_groups(groups, is_positive, rows.row_weights)
+    positives = ranking.positives.sum()
+    if metric == "auc":
+        false, true = ((ends[1:] + ends[:-1]) / 2 for ends in ranking.roc())
+        value = ranking.auc()
+        table = [(true - value) / ranking.negatives.sum(), (1 - false - value) / positives]
+    else:
+        # A reviewed row pushes out one at the cut-off, which is positive at the curve's slope.
+        value, reviewed = ranking.catch_rate(review_rate), ranking.reviewed(review_rate)
+        low, high = review_rate * 0.8, min(review_rate * 1.2, 1)
+        slope = (ranking.catch_rate(high) - ranking.catch_rate(low)) / (high - low)
+        pushed = slope * (reviewed - review_rate) / rows.row_weights.sum()
+        table = [-pushed, (reviewed - value) / positives - pushed]
+    return value, np.array(table, np.float32)[is_positive.view(np.uint8), groups]
+
+
+def _swap_set(own: Outcomes, other: Outcomes, review_rate: float) -> Json:
+    """Each side reviews this share of the rows. Rows that tie at its cut-off count in part."""
+
+    def reviewed(side: Outcomes) -> Array:
+        groups = tie_groups(side.scores)
+        ranking = Ranking.of_groups(groups, side.labels == 1, side.unweighted().row_weights)
+        return ranking.reviewed(review_rate).astype(np.float32)[groups]
+
+    def totals(shares: Array) -> Json:
+        rows = np.flatnonzero(shares)
+        caught = shares[rows].astype(float) * own.labels[rows]
+        weight = None if own.weights is None else float(caught @ own.weights[rows])
+        counts = {"rows": shares.sum(dtype=float), "caught": caught.sum()}
+        return {key: round(count) for key, count in counts.items()} | {"caught_weight": weight}
+
+    ours, theirs = reviewed(own), reviewed(other)
+    both = np.minimum(ours, theirs)
+    parts = {"both": both, "only_model": ours - both, "only_other": theirs - both}
+    return {"review_rate": review_rate} | {name: totals(part) for name, part in parts.items()}

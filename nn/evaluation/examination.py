@@ -1,0 +1,160 @@
+"""Scores a table's rows for `evaluate` and `report`, beside their segments and rivals' scores."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.errors import InputError
+from guagua_py.wire import Array
+from nn.data.columns import Batch, Coded, listed
+from nn.data.encode.kinds import CATEGORY, NUMBER
+from nn.data.read.kept import kept_column
+from nn.evaluation.drift import UnknownCells, drifts_of
+from nn.evaluation.outcomes import Outcomes
+from nn.evaluation.scoring import ScoredTable
+from nn.model.model import Model
+
+log = logging.getLogger("guagua")
+
+MAX_SEGMENTS = 10_000
+
+
+@dataclass(frozen=True)
+class Questions:
+    """Says what to measure besides the model's own figures."""
+
+    by: str | None = None
+    champion: str | None = None
+    rival: tuple[str, Model] | None = None
+    """This is a second model, with its name."""
+
+
+class Observed(NamedTuple):
+    """Holds some rows. Each label has a column in `labels`, and its own in each side's outputs."""
+
+    labels: Array
+    weights: Array
+    segments: Array
+    outputs: dict[str, Array]
+    """The sides are `model`, and perhaps `champion` and `compare`. NaN is no score."""
+
+    def columns(self) -> list[Array]:
+        sides = (column for side in self.outputs.values() for column in side.T)
+        return [self.weights, self.segments, *self.labels.T, *sides]
+
+    def with_columns(self, columns: Sequence[Array]) -> "Observed":
+        """Returns other rows of the same layout, given their `columns`."""
+        weights, segments, *rest = columns
+        widths = [part.shape[1] for part in (self.labels, *self.outputs.values())]
+        labels, *sides = np.hsplit(np.column_stack(rest), np.cumsum(widths[:-1]))
+        outputs = dict(zip(self.outputs, sides, strict=True))
+        return Observed(labels, weights, segments.astype(np.int16), outputs)
+
+
+class Examination:
+    def __init__(self, model: Model, path: str, settings: Settings, asked: Questions) -> None:
+        self.model, self.asked = model, asked
+        self.review_rate: float = settings["stop.review.rate"]
+        self.drifts, self.unknown = drifts_of(model), UnknownCells()
+        self.segments: dict[str, int] = {}
+        """This numbers the values of the column `by` as they turn up."""
+        flags = {"--by": asked.by, "--champion": asked.champion}
+        keep = {name: flag for flag, name in flags.items() if name}
+        self.table = ScoredTable.with_any_labels(model, path, settings, keep)
+        if asked.champion and [len(t.classes) for t in model.encoder.targets] not in ([0], [2]):
+            raise InputError("--champion needs one label, which is an amount or has two classes.")
+        self._rival = None
+        if asked.rival:
+            _require_comparable(model, *asked.rival)
+            self._rival = ScoredTable.with_any_labels(asked.rival[1], path, settings)
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Returns the name of each side but the model's own."""
+        names = {
+            "champion": self.asked.champion,
+            "compare": self.asked.rival and self.asked.rival[0],
+        }
+        return {side: name for side, name in names.items() if name}
+
+    def batches(self, splits: Sequence[int] | None = None) -> Iterator[Batch]:
+        """Yields the rows, which `observe` must be given in this order."""
+        self._pending = _Pending(self._rival, splits) if self._rival else None
+        return self.unknown.counted(self.model, self.table.batches(splits))
+
+    def observe(self, batch: Batch) -> Observed:
+        for drift in self.drifts:
+            drift.add(batch)
+        table, labels = self.table.table, np.column_stack(self.table.labels(batch))
+        outputs = {"model": self.model.score(batch)}
+        if name := self.asked.champion:
+            scores = np.array(kept_column(batch, table, name, NUMBER), float)[:, None]
+            has_two = outputs["model"].shape[1] == 2
+            outputs["champion"] = np.hstack([1 - scores, scores]) if has_two else scores
+        if self._pending:
+            outputs["compare"] = self._pending.take(labels)
+        return Observed(labels, self.table.weights(batch), self._segments(batch), outputs)
+
+    def outcomes(self, observed: Observed, side: str, label: int) -> Outcomes:
+        model = self.asked.rival[1] if self.asked.rival and side == "compare" else self.model
+        target, outputs = model.by_target(observed.outputs[side])[label]
+        weights = observed.weights if self.table.weight else None
+        return Outcomes.of(target, observed.labels[:, label], outputs, weights)
+
+    def _segments(self, batch: Batch) -> Array:
+        if not (name := self.asked.by):
+            return np.zeros(batch.rows, np.int16)
+        column, known = kept_column(batch, self.table.table, name, CATEGORY), self.segments
+        assert isinstance(column, Coded)
+        codes = column.translate((known.setdefault(x, len(known)) for x in column.levels), int)
+        if len(known) > MAX_SEGMENTS:
+            raise InputError(
+                f"--by {name} has over {MAX_SEGMENTS:,} values. Name a column with fewer."
+            )
+        return codes.astype(np.int16)
+
+
+class _Pending:
+    """Scores a second model's reading of the same splits, whose batches may end elsewhere."""
+
+    def __init__(self, table: ScoredTable, splits: Sequence[int] | None) -> None:
+        self._table, self._batches = table, table.batches(splits)
+        targets = table.model.encoder.targets
+        self._labels = np.empty((0, len(targets)))
+        self._outputs = np.empty((0, sum(target.outputs for target in targets)))
+        self._is_in_step = True
+
+    def take(self, labels: Array) -> Array:
+        """Returns the outputs for the next rows, which must have these labels."""
+        count = len(labels)
+        while (
+            self._is_in_step and len(self._labels) < count and (more := next(self._batches, None))
+        ):
+            self._labels = np.vstack([self._labels, np.column_stack(self._table.labels(more))])
+            self._outputs = np.vstack([self._outputs, self._table.model.score(more)])
+        own, self._labels = np.split(self._labels, [count])
+        outputs, self._outputs = np.split(self._outputs, [count])
+        if self._is_in_step and not np.array_equal(own, labels, equal_nan=True):
+            self._is_in_step = False
+            log.warning(
+                "The two models read other labels or skip other bad rows, so the rows from there "
+                "on are left out of their comparison."
+            )
+        return outputs if self._is_in_step else np.full((count, outputs.shape[1]), np.nan)
+
+
+def _require_comparable(model: Model, name: str, rival: Model) -> None:
+    classes = [[target.classes for target in one.encoder.targets] for one in (model, rival)]
+    if classes[0] != classes[1]:
+        first, second = (
+            " and ".join(f"the classes {listed(one)}" if one else "a number" for one in labels)
+            for labels in classes
+        )
+        raise InputError(
+            f"The model predicts {first}, but {name} predicts {second}. "
+            "--compare needs the same labels, with their classes in the same order."
+        )

@@ -1,0 +1,92 @@
+"""Puts together what `evaluate` says of a model. It holds each row's scores, but no features."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.wire import Array, Json
+from nn.data.columns import as_number
+from nn.data.read.bad_rows import no_good_rows
+from nn.evaluation.comparison import compare
+from nn.evaluation.drift import score_psi
+from nn.evaluation.examination import Examination, Questions
+from nn.evaluation.metrics import measure
+from nn.evaluation.outcomes import GrowingArrays, Outcomes
+from nn.model.model import Model
+
+
+def evaluate(model: Model, path: str, settings: Settings, asked: Questions | None = None) -> Json:
+    examination = Examination(model, path, settings, asked or Questions())
+    segments, by_label = _gather(examination)
+    examination.unknown.warn(model)
+    if not (rows := examination.unknown.rows):
+        raise no_good_rows(path, examination.table.options.where)
+    reports = {
+        sides["model"].target.column: label_figures(examination, label, sides, segments)
+        for label, sides in enumerate(by_label)
+    }
+    categories = (field.name for field in model.features if not field.kind.is_numeric)
+    return {
+        "rows": rows,
+        **(reports.popitem()[1] if len(reports) == 1 else {"labels": reports}),
+        "unseen": {name: examination.unknown.unseen[name] / rows for name in categories},
+        "drift": {drift.column: drift.psi() for drift in examination.drifts},
+    }
+
+
+def label_figures(
+    examination: Examination, label: int, sides: Mapping[str, Outcomes], segments: Array
+) -> Json:
+    """Returns one label's figures, those of its segments, and its comparisons."""
+    own = sides["model"]
+    usual = None if label else examination.model.record.get("scores")
+    figures = _figures(own, usual)
+    if examination.asked.by:
+        figures["groups"] = {
+            name: {"rows": len(rows)} | _figures(own.select(rows), usual)
+            for name, rows in _rows_of(examination.segments, segments)
+        }
+    for side, name in examination.names.items():
+        figures[side] = compare(own, sides[side], examination.review_rate, name, side == "champion")
+    return figures
+
+
+def _figures(outcomes: Outcomes, usual_scores: Json | None) -> Json:
+    shift = {"score_psi": score_psi(usual_scores, outcomes.scores)} if outcomes.is_binary else {}
+    figures = measure(outcomes.unweighted()) | shift
+    return (
+        figures if outcomes.weights is None else figures | {"weighted": measure(outcomes) | shift}
+    )
+
+
+def _rows_of(numbers: Mapping[str, int], segments: Array) -> Iterator[tuple[str, Array]]:
+    """Yields each segment that has rows, in the order of the names, with numbers first."""
+    order = np.argsort(segments, kind="stable").astype(np.uint32)
+    runs = np.split(order, np.cumsum(np.bincount(segments, minlength=len(numbers))))
+    for name in sorted(numbers, key=lambda name: (as_number(name) is None, as_number(name), name)):
+        if len(rows := runs[numbers[name]]):
+            yield name, rows
+
+
+def _gather(examination: Examination) -> tuple[Array, list[dict[str, Outcomes]]]:
+    """Returns all rows' segments, and for each label each side's outcomes."""
+    targets, names = examination.model.encoder.targets, ["model", *examination.names]
+    shared, parts = GrowingArrays(), [{side: GrowingArrays() for side in names} for _ in targets]
+    for observed in map(examination.observe, examination.batches()):
+        shared.add({"segments": observed.segments})
+        if examination.table.weight:
+            shared.add({"weights": observed.weights})
+        for label, sides in enumerate(parts):
+            for side, arrays in sides.items():
+                arrays.add(examination.outcomes(observed, side, label).unweighted().arrays)
+    if not (whole := shared.whole()):
+        return np.empty(0), []
+    return whole["segments"], [
+        {
+            side: replace(Outcomes(target, **arrays.whole()), weights=whole.get("weights"))
+            for side, arrays in sides.items()
+        }
+        for target, sides in zip(targets, parts, strict=True)
+    ]

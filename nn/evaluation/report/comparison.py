@@ -1,0 +1,41 @@
+"""Shows how the model differs from a champion or a second model, on the same rows."""
+
+from collections.abc import Iterator
+from xml.etree.ElementTree import Element
+
+from guagua_py.wire import Json
+from nn.evaluation.comparison import result_of
+from nn.evaluation.report.markup import Content, card, figure, table, tag
+from nn.evaluation.report.performance import METRICS
+
+
+def comparison(own: str, found: Json) -> Iterator[Element]:
+    other, swaps = found["name"], found.get("swap_set")
+    titles = METRICS | ({"catch_rate": f"Caught at {swaps['review_rate']:.1%}"} if swaps else {})
+    rows: list[list[Content]] = []
+    for metric, one in (found.get("weighted") or found["figures"]).items():
+        values = [figure(one[key]) for key in ("model", "other", "difference")]
+        interval, result = f"{figure(one['low'])} to {figure(one['high'])}", result_of(metric, one)
+        rows.append([titles[metric], *values, interval, tag(f"b.badge.{result}", result)])
+    caption = f"Paired on {found['rows']:,} rows. A difference whose interval holds 0 is unclear."
+    if found.get("is_reversed"):
+        caption += f" {other} gives the positive class lower scores, so its order is reversed."
+    heads = ["", own, other, "Difference", "95 % interval", ""]
+    yield card(f"Against {other}", caption, table(heads, rows, "numbers"))
+    if swaps:
+        yield _swap_set(own, other, swaps)
+
+
+def _swap_set(own: str, other: str, swaps: Json) -> Element:
+    names = {"both": "Both", "only_model": f"Only {own}", "only_other": f"Only {other}"}
+    has_weight = swaps["both"]["caught_weight"] is not None
+    rows = [
+        [name, f"{swaps[key]['rows']:,}", f"{swaps[key]['caught']:,}"]
+        + [figure(swaps[key]["caught_weight"])] * has_weight
+        for key, name in names.items()
+    ]
+    heads = ["Reviewed by", "Rows", "Positives caught"] + ["Their weight"] * has_weight
+    caption = (
+        f"Each side reviews the {swaps['review_rate']:.1%} of the rows that it scores highest."
+    )
+    return card("Swap set", caption, table(heads, rows, "numbers"))

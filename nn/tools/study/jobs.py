@@ -1,0 +1,192 @@
+"""Runs a study's jobs. Its folder is named after all that decides them, so a rerun resumes."""
+
+import getpass
+import hashlib
+import tempfile
+import threading
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+
+from guagua_py.api import Listener
+from guagua_py.config import PREFIX, Settings
+from guagua_py.errors import InputError
+from guagua_py.launch.interrupts import let_ctrl_c_end_waits, sigterm_interrupts
+from guagua_py.launch.servers import in_memory_by_default
+from guagua_py.launch.submit import run_job
+from guagua_py.storage import Storage, hidden_sibling
+from guagua_py.storage.paths import absolute, has_scheme
+from guagua_py.wire import Json
+from nn.data.columns import Batch
+from nn.data.read.bad_rows import BadRows
+from nn.data.read.table import Table
+from nn.evaluation.examination import Questions
+from nn.evaluation.figures import evaluate
+from nn.evaluation.predictions import require_output
+from nn.evaluation.scoring import ScoredTable
+from nn.formats import read_model
+from nn.model.model import Model
+from nn.tools.study.parts import Parting
+from nn.tools.study.progress import Ticker, log, quiet_jobs
+from nn.tools.study.rows import ParsedRows, Parser
+from nn.training.application import NNApplication
+from nn.training.spec.defaults import output_defaults
+from nn.training.spec.inputs import initial_model, make_plan
+
+_MOST_AT_ONCE = 8
+# These describe the user's own table and job, as do all `input.` keys.
+_REPLACED = (
+    *("validation.dir", "validation.where", "nn.input.nodes", "nn.output", "app.id"),
+    *("statistics.enable", "statistics.log", "statistics.trace"),
+)
+
+
+@dataclass(frozen=True)
+class StudyJob:
+    title: str
+    parts: Collection[int]
+    """The job trains on these."""
+    values: Json = field(default_factory=dict)
+    gives_up: Callable[[int, float], bool] | None = None
+    """This hears each validation loss, and may end the job."""
+
+
+class Study:
+    def __init__(self, settings: Settings, rows: ParsedRows, parting: Parting) -> None:
+        self.rows, self._storage = rows, Storage(settings)
+        names = ((entry, entry.key.removeprefix(PREFIX)) for entry in settings.entries)
+        entries = [
+            e for e, name in names if not name.startswith("input.") and name not in _REPLACED
+        ]
+        implied = {k: v for k, v in output_defaults(settings).items() if not settings.is_given(k)}
+        self.settings = Settings(settings.keys.values(), entries).with_values(implied)
+        """These are the user's settings, but for those that describe the table and the output."""
+        # Validation rows of a later time would tell a forward fold about its future.
+        self.has_validation = rows.has_validation and not parting.time
+        self._workers: int = settings["worker.number"]
+        # Spark has one context in a process, so its jobs take turns with all the workers.
+        self.at_once = 1 if settings["launcher"] == "spark" else min(self._workers, _MOST_AT_ONCE)
+        self._cancelled = threading.Event()
+
+    def train(self, jobs: Sequence[StudyJob]) -> list[Model]:
+        """Runs some jobs at once, which share the workers."""
+        at_once = min(self.at_once, len(jobs))
+        train = partial(self._train, self._workers // at_once)
+        if at_once == 1:
+            return list(map(train, jobs))
+        with ThreadPoolExecutor(at_once) as pool:
+            futures = [pool.submit(train, job) for job in jobs]
+            try:
+                let_ctrl_c_end_waits()
+                for future in wait(futures, return_when="FIRST_EXCEPTION").done:
+                    future.result()
+            except BaseException:
+                self._cancelled.set()
+                pool.shutdown(cancel_futures=True)
+                raise
+        return [future.result() for future in futures]
+
+    def evaluate(self, model: Model, part: int, asked: Questions | None = None) -> Json:
+        return evaluate(model, self.rows.path, self._reading([part]), asked)
+
+    def table(self, model: Model, parts: Collection[int], keep: Sequence[str] = ()) -> ScoredTable:
+        return ScoredTable(model, self.rows.path, self._reading(parts), True, keep)
+
+    def batches(self, parts: Collection[int]) -> tuple[Table, Iterator[Batch]]:
+        """Reads the rows as a job would."""
+        inputs = NNApplication(self._reading(parts)).preview_inputs(self._storage)
+        numbered = inputs.sources["train"].read(self._storage, inputs.table, BadRows(0))
+        return inputs.table, (batch for _, batch in numbered)
+
+    def _reading(self, parts: Collection[int]) -> Settings:
+        values = {"input.dir": self.rows.path, "input.where": self.rows.where(parts)}
+        return self.settings.with_values(self.rows.values | values)
+
+    def _train(self, workers: int, job: StudyJob) -> Model:
+        name = _digest(self.rows.folder, sorted(job.parts), sorted(job.values.items()))
+        path, follower = f"{self.rows.folder}/{name}.safetensors", _Follower(job, self._cancelled)
+        if self._storage.status(path):
+            model = read_model(self._storage, path)
+            for iteration, _, loss in model.record["history"]:
+                follower.hear(iteration, loss)
+            return model
+        values = {"app.id": f"study_{name}", "nn.output": path, "worker.number": workers}
+        if self.has_validation:
+            values["validation.dir"] = f"{self.rows.folder}/validation"
+        settings = self._reading(job.parts).with_values(values | job.values)
+        run_job(NNApplication, in_memory_by_default(settings), [follower])
+        if job.gives_up is None:  # Whoever follows the job tells of its end.
+            log.info("%s: trained", job.title)
+        return read_model(self._storage, path)
+
+
+class _Follower(Listener):
+    def __init__(self, job: StudyJob, cancelled: threading.Event) -> None:
+        self._job, self._cancelled, self._ticker = job, cancelled, Ticker()
+        self._loss: float | None = None
+        self._has_given_up = False
+
+    def on_iteration(self, iteration: int, figures: Json) -> bool:
+        if self._cancelled.is_set():
+            raise KeyboardInterrupt  # A job that is merely stopped would write its model as done.
+        self._ticker.show(f"{self._job.title}: iteration {iteration}/{figures['iterations']}")
+        return self.hear(iteration, figures["test_error"])
+
+    def hear(self, iteration: int, loss: float | None) -> bool:
+        """Returns True once, when the job is to end. Between validations the loss repeats."""
+        if not self._job.gives_up or self._has_given_up or not loss or loss == self._loss:
+            return False
+        self._loss, self._has_given_up = loss, self._job.gives_up(iteration, loss)
+        return self._has_given_up
+
+
+@contextmanager
+def open_study(
+    settings: Settings,
+    parting: Parting,
+    purpose: object,
+    output: str | None,
+    keep: Sequence[str] = (),
+) -> Iterator[Study]:
+    """`purpose` tells this study from others on the same rows, which may run at the same time."""
+    application, storage = NNApplication(settings), Storage(settings)
+    if settings["nn.preset"]:
+        raise InputError("guagua.nn.preset repeats Java's single job. Unset it for this command.")
+    if parting.group and parting.time:
+        raise InputError("Give --group or --time, but not both.")
+    options, inputs = application.options, application.preview_inputs(storage)
+    if output:
+        files = (file.path for source in inputs.sources.values() for file in source.files)
+        require_output(storage, output, files)
+    parser = Parser(options, inputs, parting, keep)
+    marks = make_plan(options, inputs, initial_model(storage, options), "").inputs
+    decisive = application.settings.decisive() | {"worker.number": None}
+    name = _digest(getpass.getuser(), purpose, output, parting, list(keep), decisive, marks)
+    storage.make_private(folder := _folder(settings, name))
+    try:
+        rows = ParsedRows.open(storage, folder, parser)
+        log.info("Parsed %s rows into %s", f"{rows.count:,}", folder)
+        with quiet_jobs(), sigterm_interrupts():
+            yield Study(settings, rows, parting)
+    except InputError:
+        storage.delete_folder(folder)
+        raise
+    except BaseException:
+        log.warning("The work so far is in %s. To resume, run the same command again.", folder)
+        raise
+    storage.delete_folder(folder)
+
+
+def _folder(settings: Settings, name: str) -> str:
+    """The workers of a cluster must reach it, as they do the job's output."""
+    output, name = settings["nn.output"] or "", f"guagua-study-{name}"
+    if not settings["staging.dir"] and has_scheme(output):
+        return hidden_sibling(output, name)
+    parent = settings["staging.dir"] or settings["scratch.dir"] or tempfile.gettempdir()
+    return f"{parent.rstrip('/') if has_scheme(parent) else absolute(parent)}/{name}"
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]

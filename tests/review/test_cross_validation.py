@@ -1,0 +1,138 @@
+import signal
+import subprocess
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import roc_auc_score
+
+from nn.data.read.text import TextReader
+from nn.tools.study.parts import even_starts
+from tests.support.jobs import COMMAND, cli, flags
+from tests.support.payments import QUICK, ROLES, configuration, payments, saved
+
+
+@pytest.fixture
+def conf(tmp_path):
+    rows = {"input.dir": saved(payments(), tmp_path / "rows.parquet")}
+    return configuration(
+        tmp_path / "job", QUICK | ROLES | rows | {"scratch.dir": tmp_path / "work"}
+    )
+
+
+def folded(conf, *more, settings=None):
+    output = conf.with_name("scores.parquet")
+    arguments = "--folds", 3, "--json", "-o", output, "--keep", "id,customer,month"
+    found = cli("cross-validate", conf, *arguments, *more, settings=settings).json
+    return found, pl.read_parquet(output)
+
+
+def test_folds_are_stratified_and_the_figures_are_those_of_the_out_of_fold_scores(conf):
+    found, scores = folded(conf)
+    assert scores.columns == ["id", "customer", "month", "fraud", "fold", "prediction", "score"]
+    assert scores["id"].to_list() == list(range(4000))
+    for number, fold in enumerate(found["folds"], 1):
+        own = scores.filter(fold=number)
+        assert fold["auc"] == pytest.approx(roc_auc_score(own["fraud"] == "1", own["score"]))
+        assert abs(fold["base_rate"] * fold["rows"] - payments()["fraud"].sum() / 3) < 1
+    aucs = [fold["auc"] for fold in found["folds"]]
+    assert (found["mean"]["auc"], found["std"]["auc"]) == pytest.approx(
+        (np.mean(aucs), np.std(aucs, ddof=1))
+    )
+    assert min(aucs) > 0.75
+    assert list(conf.with_name("work").iterdir()) == []
+    assert folded(conf, settings={"worker.number": 1})[0] == found
+
+
+def test_a_group_stays_in_one_fold_so_that_its_labels_cannot_leak(conf):
+    frame = payments().with_columns(fraud=pl.col("customer").hash(1) % 2)
+    saved(frame, conf.with_name("rows.parquet"))
+    settings = {"input.features": "customer,z", "input.categorical": "customer"}
+    found, scores = folded(conf, "--group", "customer", settings=settings)
+    assert scores.group_by("customer").agg(pl.n_unique("fold"))["fold"].max() == 1
+    assert all(abs(fold["rows"] - 4000 / 3) < 40 for fold in found["folds"])
+    assert [fold["unseen"]["customer"] for fold in found["folds"]] == [1, 1, 1]
+    assert found["mean"]["auc"] < 0.6 < 0.99 < folded(conf, settings=settings)[0]["mean"]["auc"]
+
+
+def test_a_fold_in_time_knows_only_earlier_rows(conf):
+    period = ((pl.col("month") - 1) // 3).alias("period")
+    flipped = pl.when(period == 3).then(1 - pl.col("fraud")).otherwise("fraud")
+    before = folded(conf, "--time", "month")
+    saved(payments().with_columns(fraud=flipped), conf.with_name("rows.parquet"))
+    found, scores = folded(conf, "--time", "month")
+    assert scores.select((pl.col("fold").fill_null(0) == period).all()).item()
+    assert scores["score"].is_null().equals(scores["fold"].is_null())
+    assert scores["score"].equals(before[1]["score"])
+    assert found["folds"][2]["auc"] == pytest.approx(1 - before[0]["folds"][2]["auc"])
+
+
+def test_text_is_parsed_once_and_gives_the_folds_of_parquet(conf, monkeypatch):
+    frame = payments().with_columns(pl.col("x", "z").round(3), day=pl.date(2024, "month", 1))
+    saved(frame, conf.with_name("rows.parquet"))
+    frame.write_csv(text := conf.with_name("rows.csv"), separator=";", decimal_comma=True)
+    reads, read = [], TextReader.read
+    monkeypatch.setattr(TextReader, "read", lambda *given: reads.append(1) or read(*given))
+    shared = {"input.features": "x,z,channel,day", "input.weight": "amount", "input.positive": 0}
+    dialect = {"input.delimiter": ";", "input.decimal": ",", "input.header": True}
+    settings = shared | dialect | {"input.dir": text, "input.times": "day"}
+    found = folded(conf, "--time", "day", settings=settings)[0]
+    assert reads == [1] and found == folded(conf, "--time", "day", settings=shared)[0]
+    assert found["folds"][0]["classes"] == ["1", "0"] and found["mean"]["weighted"]["auc"] > 0.7
+
+
+@pytest.mark.parametrize("label", ["amount", "channel", "fraud,amount"])
+def test_other_labels_get_a_table(conf, label):
+    outcome = cli(
+        "cross-validate", conf, "--folds", 2, settings={"input.label": label, "input.features": "x"}
+    )
+    assert outcome.status == 0, outcome.err
+    assert outcome.out.count("\nmean ") == len(label.split(",")) and "Fold 2/2" in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--folds", 1], "--folds is 1"),
+        (["--group", "custmer"], "--group needs the column 'custmer'"),
+        (["--group", "channel"], "only 3 values of channel, so a part would be empty"),
+        (["-D", "guagua.input.where=id < 4"], "only 4 rows"),
+        (["--time", "channel"], "which is not a time"),
+        (["--time", "month", "--group", "customer"], "not both"),
+        (["--keep", "id"], "-o"),
+        (["-D", "guagua.input.where=id < 0"], "no good data rows"),
+    ],
+)
+def test_a_wrong_request_is_explained_and_leaves_nothing(conf, arguments, message):
+    outcome = cli("cross-validate", conf, *arguments)
+    assert outcome.status == 2 and message in outcome.err
+    assert list(conf.parent.glob("work/*")) == []
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+def test_an_interrupted_command_resumes_to_the_same_figures(conf, stop):
+    settings = {"nn.passes": 40, "stop.patience": 0}
+    command = [*COMMAND, "cross-validate", conf, "--folds", "6", "--json", *flags(settings)]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if "trained" in line)
+        process.send_signal(stop)
+        assert process.wait(60) != 0
+    resumed, whole = (cli(*command[len(COMMAND) :]) for _ in range(2))
+    assert resumed.json == whole.json
+    assert 0 < resumed.err.count("trained") < whole.err.count("trained") == 6
+
+
+def test_the_jobs_run_as_processes_on_hdfs_and_zookeeper(conf, hdfs, zk):
+    rows = hdfs.upload(conf.with_name("rows.parquet"))
+    settings = {"input.dir": rows, "nn.output": hdfs.url("model"), "zk.servers": zk}
+    outcome = cli("cross-validate", conf, "--folds", 2, "--json", settings=settings)
+    assert f"into {hdfs.url('.model')}" in outcome.err and hdfs.names() == ["rows.parquet"]
+    assert outcome.json == cli("cross-validate", conf, "--folds", 2, "--json").json
+
+
+@given(st.lists(st.integers(0, 12), min_size=1, max_size=60), st.integers(2, 8))
+def test_no_part_is_empty_while_there_are_values_enough(values, count):
+    parts = np.searchsorted(even_starts(np.array(values), count), values, "right")
+    assert set(parts) == set(range(min(count, len(set(values)))))
