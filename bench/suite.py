@@ -28,13 +28,16 @@ Outcome = tuple[np.ndarray, float]
 """The outputs for the test rows, and the CPU seconds."""
 
 
-def ours(table: Path, labels: pd.Series, folder: Path) -> Outcome:
+def ours(table: Path, labels: pd.Series, folder: Path, trials: int = 0) -> Outcome:
     job, model, scores = folder / "job.properties", folder / "model", folder / "scores.parquet"
     settings = {"nn.output": model, "worker.number": 1, "nn.threads": 1, "zk.servers": "memory"}
     settings |= {"nn.task": "regression"} if labels.dtype.kind == "f" else {}
     settings |= {"input.positive": labels.max()} if labels.nunique() == 2 else {}
     before = sum(os.times()[2:4])
     run(command("init", table / "train.parquet", "--label", "y", "-o", job, settings={}))
+    if trials:
+        given, job = job, folder / "best.properties"
+        run(command("tune", given, "--trials", trials, "-o", job, settings=settings))
     run(command("train", job, settings=settings))
     run(command("predict", model, table / "test.parquet", "-o", scores, settings={}))
     spent, outputs = sum(os.times()[2:4]) - before, pd.read_parquet(scores)

@@ -121,7 +121,8 @@ SPARK_KEYS = (
         "Further installed projects for `guagua-nn pack` to take along, such as plug-ins."),
     _operational("staging.dir", TEXT, None,
         "Where the rows of a DataFrame or an RDD lie while they train. If unset, "
-        "`.guagua-staging` in your HDFS home, or with no HDFS the temporary folder."),
+        "`.guagua-staging` in your HDFS home, or with no HDFS the temporary folder. "
+        "`cross-validate`, `tune` and `select` keep their parsed rows here too."),
     _operational("slots.timeout", DURATION, None,
         "How long Spark may take to start one more role while some still lack a slot. "
         "If unset, 20 s, and on YARN `recovery.timeout`."),

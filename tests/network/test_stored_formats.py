@@ -23,6 +23,14 @@ def test_model_file_1():
     )
 
 
+def test_model_file_3_has_three_times_the_odds_of_model_file_1():
+    model = nn.load_model(FIXTURES / "formats/model-3.safetensors")
+    scores = model.predict([[2, "10"], [None, "x"]])[:, 0]
+    assert scores / (1 - scores) == pytest.approx(
+        [3 * 0.4222738 / 0.5777262, 3 * 0.4170321 / 0.5829679], rel=1e-5
+    )
+
+
 def test_checkpoint_1_with_the_znodes_and_the_trailer_in_it():
     snapshot = Snapshot.from_bytes((FIXTURES / "formats/checkpoint-1").read_bytes(), "fixture")
     job_plan, result = (

@@ -1,5 +1,6 @@
 """The Spark launcher on a real standalone cluster, with real ZooKeeper and HDFS."""
 
+import json
 import os
 import signal
 from contextlib import suppress
@@ -20,7 +21,7 @@ from tests.support.clusters import (
     same_bytes,
     spark_sandbox,
 )
-from tests.support.jobs import train, write_table
+from tests.support.jobs import cli, train, write_table
 from tests.support.partitioned import FRAME, write_partitioned
 
 TRAIN = ["train", "conf/letter.properties"]
@@ -72,6 +73,18 @@ def test_the_default_job_gives_the_weights_of_one_local_worker(on_standalone, hd
         status, _, err = submission.outcome()
     assert status == 0, err
     assert same_bytes(job["nn.output"], local.weights)
+
+
+def test_cross_validation_gives_the_local_figures(on_standalone, hdfs, zk, tmp_path):
+    write_table(tmp_path / "rows", rows=2000)
+    folds = ["cross-validate", os.devnull, "--folds", "2", "--json"]
+    local = cli(*folds, settings={"input.dir": tmp_path / "rows", "nn.passes": 5})
+    job = {"input.dir": hdfs.upload(tmp_path / "rows"), "nn.output": hdfs.url("model")}
+    job |= {"zk.servers": zk, "worker.number": 2, "nn.passes": 5}
+    with Submission(tmp_path, folds, job, on_standalone) as submission:
+        status, out, err = submission.outcome()
+    assert status == 0, err
+    assert json.loads(out) == local.json and hdfs.names() == ["rows"]
 
 
 def test_a_partitioned_table_on_hdfs_is_filtered_as_a_local_one(on_standalone, hdfs, zk, tmp_path):
