@@ -231,7 +231,7 @@ def test_adult_goes_from_its_raw_files_to_a_report(tmp_path):
     assert (outcome.status, outcome.err) == (0, "")
     assert "from all 32,561 rows" in outcome.out
     (tmp_path / "conf").write_text(outcome.out)
-    assert cli("train", "conf", settings=QUICK).status == 0
+    assert cli("train", "conf", settings=QUICK | {"statistics.enable": True}).status == 0
     model = nn.load_model("out/adult.safetensors")
     assert (model.classes, len(model.feature_names)) == (["<=50K", ">50K"], 14)
     quirks = {"input.skip.lines": 1, "input.classes": "<=50K|<=50K.,>50K|>50K."}
@@ -245,7 +245,7 @@ def test_adult_goes_from_its_raw_files_to_a_report(tmp_path):
 def partitioned(request, tmp_path):
     for month, region in [(8, "north"), (9, "south"), (10, "north")]:
         (folder := tmp_path / f"t/month={month}/region={region}").mkdir(parents=True)
-        frame = pl.DataFrame(columns())
+        frame = pl.DataFrame(columns()).with_columns(pl.col("age") + month)
         if request.param == "csv":
             frame.write_csv(folder / "part.csv")
         else:

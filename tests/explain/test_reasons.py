@@ -53,7 +53,8 @@ def test_an_effect_is_the_score_less_that_with_the_typical_value(rows, label):
         name: (scores - model.predict(frame.with_columns(pl.lit(value).alias(name))))[cells]
         for name, value in typical.items()
     }
-    ranked = -np.sort(-abs(np.column_stack(list(expected.values()))), axis=1)
+    effects = np.column_stack(list(expected.values()))
+    ranked = -np.sort(-(effects.clip(0) if model.classes else abs(effects)), axis=1)
     found = predicted(path.with_name(label), path, "--reasons", 2)
     assert found.columns[-4:] == ["reason_1", "effect_1", "reason_2", "effect_2"]
     for rank in (1, 2):

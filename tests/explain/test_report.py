@@ -115,17 +115,19 @@ def test_drift_is_the_psi_of_the_training_deciles(folder):
     edges = np.quantile(old, np.arange(1, 10) / 10)
     shares = np.bincount(np.digitize(new, edges)) / len(new)
     rows = rows_of(report(folder, "risky"), "drift")
-    assert (rows[0][0], [row[-1] for row in rows]) == ("noise", ["shifted", "stable", "stable"])
+    assert rows[0][0] == "noise"
+    assert [row[-1] for row in rows] == ["shifted", *["stable"] * 3]  # The last is the score's.
     expected = ((shares - 0.1) * np.log(shares / 0.1)).sum()
     assert float(rows[0][3]) == pytest.approx(expected, rel=0.03)
     same = report(folder, "risky", table="old.csv")
-    assert [row[3] for row in rows_of(same, "drift")] == ["0.0000"] * 3
+    assert [row[3] for row in rows_of(same, "drift")[:3]] == ["0.0000"] * 3
     assert "the model was trained on old.csv" in same
 
 
 def test_a_second_model_stands_beside_the_first(folder):
     page = report(folder, "risky", "--compare", folder / "weak")
-    assert page.count(">better</b>") == 5
+    assert [row[-1] for row in rows_of(page, "comparison-1")[:4]] == ["better"] * 4
+    assert page.count(">better</b>") == 6 + 4  # The metrics' tiles say so too.
     assert rows_of(page, "importance")[0][::3] == ["signal", "unused"]
     manifest = rows_of(page, "manifest")
     assert ["Seed", "0", "0"] in manifest

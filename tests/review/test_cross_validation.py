@@ -1,5 +1,4 @@
 import signal
-import subprocess
 
 import numpy as np
 import polars as pl
@@ -10,8 +9,9 @@ from sklearn.metrics import roc_auc_score
 
 from nn.data.read.text import TextReader
 from nn.tools.study.parts import even_starts
-from tests.support.jobs import COMMAND, cli, flags
+from tests.support.jobs import cli
 from tests.support.payments import QUICK, ROLES, configuration, payments, saved
+from tests.support.processes import Running, wait_until
 
 
 @pytest.fixture
@@ -114,12 +114,12 @@ def test_a_wrong_request_is_explained_and_leaves_nothing(conf, arguments, messag
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_an_interrupted_command_resumes_to_the_same_figures(conf, stop):
     settings = {"nn.passes": 40, "stop.patience": 0}
-    command = [*COMMAND, "cross-validate", conf, "--folds", "6", "--json", *flags(settings)]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
-        next(line for line in process.stderr if "trained" in line)
-        process.send_signal(stop)
-        assert process.wait(60) != 0
-    resumed, whole = (cli(*command[len(COMMAND) :]) for _ in range(2))
+    arguments = "--folds", 6, "--json"
+    with Running(conf.parent, "cross-validate", settings, *arguments, conf=conf) as run:
+        wait_until(lambda: "trained" in run.output, "the first fold")
+        run.process.send_signal(stop)
+        assert run.process.wait(60) != 0
+    resumed, whole = (cli("cross-validate", conf, *arguments, settings=settings) for _ in range(2))
     assert resumed.json == whole.json
     assert 0 < resumed.err.count("trained") < whole.err.count("trained") == 6
 
