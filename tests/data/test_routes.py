@@ -165,11 +165,14 @@ def test_bytes_that_are_no_text_stay_distinct(tmp_path):
 
 @pytest.mark.parametrize(("ours", "theirs"), [("false true", "0 1.0"), ("0 1", "FALSE True")])
 def test_validation_labels_may_be_spelt_otherwise(tmp_path, ours, theirs):
-    for name, labels in (("t", ours), ("v", theirs)):
-        (tmp_path / name).write_text("y,x\n" + "{},1\n{},2\n".format(*labels.split()) * 5)
+    def write(name, labels, x):
+        (tmp_path / name).write_text("y,x\n" + "{0},-{2}\n{1},{2}\n".format(*labels.split(), x) * 5)
+
+    write("t", ours, 2)
+    write("v", theirs, 3)
     given = TABLE | QUICK | {"input.dir": tmp_path / "t", "validation.dir": tmp_path / "v"}
     model = train(tmp_path / "m", given)
-    (tmp_path / "v").write_text((tmp_path / "t").read_text())
+    write("v", ours, 3)
     assert model.classes == ours.split()
     assert model.record["history"] == train(tmp_path / "same", given).record["history"]
 

@@ -106,10 +106,10 @@ def test_where_and_validation_read_one_version_of_a_table(warehouse, expected):
     settings = {"input.dir": warehouse / "delta", "input.where": "month = 9", "input.snapshot": 1}
     report = check(JOB | settings | {"validation.dir": warehouse / "delta/month=10"}).json
     assert report["rows"] == sum(row["month"] == 9 for row in rows)
-    model = train(warehouse / "model", JOB | settings | {"validation.dir": warehouse / "iceberg"})
-    assert model.record["rows"]["validation"] == len(expected["iceberg"])
-    model = train(warehouse / "model", JOB | settings | {"validation.dir": warehouse / "delta"})
-    assert model.record["rows"]["validation"] == len(rows)
+    settings |= {"validation.where": "month = 10"}
+    for table, own in {"iceberg": expected["iceberg"], "delta": rows}.items():
+        model = train(warehouse / "model", JOB | settings | {"validation.dir": warehouse / table})
+        assert model.record["rows"]["validation"] == sum(row["month"] == 10 for row in own)
 
 
 def test_a_streams_uncommitted_files_are_not_read(copy, expected):

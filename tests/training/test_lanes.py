@@ -67,7 +67,8 @@ def test_several_shards_give_the_same_file_on_any_workers(job, table, tmp_path):
 
 
 def test_embeddings_and_a_validation_table_give_the_same_file_on_any_workers(shops, tmp_path):
-    settings = shops[0] | {"nn.lanes": 4, "nn.passes": 4, "validation.dir": shops[0]["input.dir"]}
+    shops[1].with_columns(x=1 - pl.col("x")).write_parquet(held := tmp_path / "held.parquet")
+    settings = shops[0] | {"nn.lanes": 4, "nn.passes": 4, "validation.dir": held}
     assert len(files_of(tmp_path, settings)) == 1
 
 
@@ -136,7 +137,8 @@ def test_an_embedding_learns_identifiers_and_a_round_sends_only_its_own(shops, t
 
 def test_a_validation_is_sent_every_vector_that_it_reads(shops, tmp_path):
     settings, frame = shops
-    (held := frame[:150]).write_parquet(tmp_path / "held.parquet")
+    held = frame[:150].with_columns(x=1 - pl.col("x"))
+    held.write_parquet(tmp_path / "held.parquet")
     settings = settings | {"validation.dir": tmp_path / "held.parquet", "nn.passes": 3}
     model = train(tmp_path / "m", settings | {"nn.lanes": 2, "nn.bags": 2}, [figures := Figures()])
     for rows in (held, frame):  # The model keeps the other vectors too.

@@ -110,10 +110,10 @@ def test_the_best_model_is_saved_and_patience_ends_the_job(fit, tmp_path):
 
 
 @pytest.mark.parametrize("metric", ["auc", "catch_rate"])
-def test_the_histograms_metrics_are_those_of_the_rows(table, fit, metric):
-    settings, inputs, labels = table
+def test_the_histograms_metrics_are_those_of_the_rows(fit, metric, tmp_path):
+    inputs, labels = write_table(tmp_path / "held", rows=1500, seed=7)
     stopping = {
-        "validation.dir": settings["input.dir"],
+        "validation.dir": tmp_path / "held",
         "stop.metric": metric,
         "stop.review.rate": 0.2,
         "iteration.count": 100,

@@ -44,7 +44,10 @@ def test_an_overfitted_model_does_not_win_because_a_worker_is_absent(run, back_a
 
 
 def test_a_better_model_still_wins_after_a_worker_has_left_for_good(run, tmp_path):
-    settings = {"validation.dir": tmp_path / "rows", "nn.learning.rate": 0.003}
+    rows = np.loadtxt(tmp_path / "rows", delimiter="|")
+    rows[:, 1] += 0.001  # Rows so near to the training rows get better for as long as those do.
+    np.savetxt(tmp_path / "near", rows, "%g", "|")
+    settings = {"validation.dir": tmp_path / "near", "nn.learning.rate": 0.003}
     steps = run(220, lambda iteration: iteration > 5, settings)
     best = MasterState.from_step(steps[220]).best
     assert (best.iteration > 100, best.absent.tolist()) == (True, [2])
