@@ -1,6 +1,7 @@
 """Metrics of a ranking. The same code serves exact scores and the workers' histograms."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,14 +10,30 @@ import numpy as np
 from guagua_py.wire import Array
 
 _MOST_GROUPS = 1 << 21
+_ROWS_AT_ONCE = 1 << 20
 
 
 def tie_groups(scores: Array) -> Array:
     """Numbers the distinct scores from the highest. Past two million, close neighbours tie."""
-    edges = np.unique(scores)
-    edges = edges[:: 1 + len(edges) // _MOST_GROUPS].copy()
-    groups = np.searchsorted(edges, scores, "right")
-    return np.subtract(len(edges), groups, out=groups)
+    edges, groups = _edges(scores), np.empty(len(scores), np.int32)
+    for part in _parts(len(scores)):
+        order = np.argsort(scores[part])  # A search in order stays in the processor's cache.
+        groups[part][order] = len(edges) - np.searchsorted(edges, scores[part][order], "right")
+    return groups
+
+
+def _edges(scores: Array) -> Array:
+    """Returns the lowest score of each group, in rising order."""
+    ordered, is_new = np.sort(scores), np.ones(len(scores), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
+    step = 1 + np.count_nonzero(is_new) // _MOST_GROUPS
+    kept = (ordered[part][is_new[part]][::step].copy() for part in _parts(len(scores)))
+    return np.concatenate([ordered[:0], *kept])
+
+
+def _parts(rows: int) -> Iterator[slice]:
+    """Cuts the rows so that NumPy's temporary copies stay small."""
+    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, rows, _ROWS_AT_ONCE))
 
 
 @dataclass(frozen=True)
@@ -35,9 +52,10 @@ class Ranking:
 
     @classmethod
     def of_groups(cls, groups: Array, is_positive: Array, weights: Array) -> Self:
-        return cls(
-            *(np.bincount(groups, weights * side, 1) for side in (~is_positive, is_positive))
-        )
+        sums = np.zeros(2 * (groups.max(initial=0) + 1))
+        for part in _parts(len(groups)):
+            sums += np.bincount(2 * groups[part] + is_positive[part], weights[part], len(sums))
+        return cls(sums[::2], sums[1::2])
 
     def roc(self) -> tuple[Array, Array]:
         """Returns the shares of the negatives and the positives down to each group, from 0."""
