@@ -75,6 +75,13 @@ class Master(Computable, ABC, Generic[R]):
     ) -> Step[R] | Draft:
         """Returns the next step. `results` are in worker order; `last` is None in iteration 1."""
 
+    def condense(self, results: Sequence[R]) -> Sequence[R]:
+        """Returns fewer results that `compute` can take in place of these, in iteration 1.
+
+        The role calls it with all that it holds whenever they grow large, to save memory.
+        """
+        return results
+
     @abstractmethod
     def output(self, last: Step[R]) -> bytes:
         """Returns the content of the job's output file."""

@@ -21,6 +21,14 @@ _SERIALIZER = choice(
 )
 
 
+def _port_range(text: str) -> range:
+    first, dash, last = text.partition("-")
+    low, high = (integer(1, 65_535).parse(end) for end in (first, last if dash else first))
+    if low > high:
+        raise ValueError(text)
+    return range(low, high + 1)
+
+
 def _operational(name: str, kind: Kind, default: object, help: str) -> Key:
     return Key(name, kind, default, help, operational=True)
 
@@ -48,7 +56,7 @@ RECOVERY_KEYS = (
     _operational("restart.limit", integer(0), 3,
         "How often the launcher restarts one role with no iteration completed in between."),
     _operational("recovery.timeout", DURATION, 120_000,
-        "How long a job waits for an absent role, ZooKeeper or HDFS."),
+        "How long a job waits for an absent role, a blocked port, ZooKeeper or HDFS."),
     _operational("iteration.timeout", DURATION, 6 * 3_600_000,
         "How long one iteration may take, the loading of the data included."),
     _operational("checkpoint.interval", DURATION, 60_000,
@@ -73,6 +81,9 @@ ZOOKEEPER_KEYS = (
         "With the next key, lengthens `recovery.timeout` to the time that Java's retries take."),
     _operational("zk.retry.wait.mills", DURATION, 1000, "See `zk.max.attempt`."),
     _operational("zk.cleanup.enable", FLAG, True, "Remove the job's znodes at its end."),
+    _operational("zk.server.heap", integer(64 << 20, 2**60), None,
+        "The bytes of each server's heap that the job may fill. A job that needs more goes "
+        "direct if it can, and otherwise fails. If unset, it warns past 1,000 MiB."),
     _operational("zk.secret.file", TEXT, None,
         "A file that holds `user:password`, in place of `GUAGUA_ZK_SECRET`. "
         "With a secret, only its holders can read or write the job."),
@@ -98,6 +109,8 @@ TRANSPORT_KEYS = (
     _operational("direct.host", TEXT, None,
         "The address that a role listens on. If unset, the one from which it reaches ZooKeeper, "
         "and a Unix socket for roles on the same machine."),
+    _operational("direct.ports", Kind("a range of ports such as 42000-42099", _port_range), None,
+        "The TCP ports that roles may listen on, for a firewall to let through. If unset, any."),
     _operational("direct.commit.interval", DURATION, 1000,
         "The least time between commits over the direct connection. A new "
         "master replays the rest."),

@@ -11,7 +11,8 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
 
 from guagua_py import Application, configure
-from guagua_py.coordination.direct.link import Link
+from guagua_py.coordination.link import Endpoint, Kind, Message
+from guagua_py.coordination.link.zeromq import ZeroMqLink
 from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.launch.zookeeper.java import free_port
 from guagua_py.options import read_options
@@ -155,10 +156,12 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
         nonce += f"/_guagua/job/roster/{roster}"
         assert Path(local).is_socket() and Path(local).parent.stat().st_mode & 0o077 == 0
         ours = read_options(JobOptions, configure(Application, {"zk.servers": zk}))
-        insider = Link(ours, nonce, 1, (), tmp_path)
+        endpoint = Endpoint(ours.zookeeper, nonce, False, None, None, tmp_path, 30)
+        insider = ZeroMqLink(endpoint)
         monkeypatch.delenv("GUAGUA_ZK_SECRET")
-        outsider = Link(ours, nonce, 1, (), tmp_path)
-        outsider.connect(address)
+        outsider = ZeroMqLink(endpoint)
+        outsider.connect(address, None)
+        outsider.send(Message(Kind.PING, 1))
         with (
             zmq.Context() as context,
             context.socket(zmq.DEALER) as plain,
@@ -172,9 +175,16 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
                 stranger.send(b"1")
             with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as noise:
                 noise.sendall(b"\xff" * 1000)
-            insider.connect(address)
-            assert wait_until(lambda: list(insider.receive(0.1)), "a task for the key's holder")
-            assert (list(outsider.receive(1)), plain.poll(0), curious.poll(0)) == ([], 0, 0)
+            insider.connect(address, None)
+
+            def is_given_a_task():
+                insider.send(Message(Kind.PING, 1))
+                if (message := insider.receive(0.1)) and message.kind is Kind.PONG:
+                    insider.send(Message(Kind.REPEAT, 1, message.ticket))
+                return message and message.kind is Kind.TASK
+
+            wait_until(is_given_a_task, "a task for the key's holder")
+            assert (outsider.receive(1), plain.poll(0), curious.poll(0)) == (None, 0, 0)
         insider.close()
         outsider.close()
         run.role("worker 1").resume()

@@ -1,4 +1,4 @@
-"""Carries out a procedure's effects on a real store and clock."""
+"""Carries out a procedure's effects on a real store, network and clock."""
 
 import time
 from contextlib import closing
@@ -9,8 +9,11 @@ from guagua_py.coordination.protocol.effects import (
     Commit,
     Effect,
     Now,
+    Open,
     Procedure,
     Read,
+    Receive,
+    Send,
     Session,
     Wait,
 )
@@ -45,15 +48,24 @@ def drive(procedure: Procedure[T], store: Store, patience: float) -> T:
 
 def _perform(effect: Effect, store: Store) -> Any:
     match effect:
+        case Now():
+            return time.monotonic()
+        case Send(link, message):
+            return link.send(message)
+        case Receive(link, seconds):
+            return link.receive(seconds)
         case Read(queries, watch):
             return store.read(queries, watch)
         case Commit(changes):
             return store.commit(changes)
         case Wait(seconds):
             return store.wait(seconds)
-        case Now():
-            return time.monotonic()
         case Session():
             return store.session
         case Call(function):
             return function()
+        case Open(endpoint):
+            # Jobs on the znodes skip its import time.
+            from guagua_py.coordination.link.zeromq import ZeroMqLink
+
+            return ZeroMqLink(endpoint)

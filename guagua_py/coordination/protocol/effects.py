@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
 
+from guagua_py.coordination.link import Endpoint, Link, Message
 from guagua_py.coordination.store import Change, ConflictError, OutageError, Query
 from guagua_py.errors import GuaguaError
 
@@ -49,7 +50,28 @@ class Call:
     function: Callable[[], Any]
 
 
-Effect = Read | Commit | Wait | Now | Session | Call
+@dataclass(frozen=True)
+class Open:
+    """Asks for a `Link`, which the procedure must close."""
+
+    endpoint: Endpoint
+
+
+@dataclass(frozen=True)
+class Send:
+    link: Link
+    message: Message
+
+
+@dataclass(frozen=True)
+class Receive:
+    """Waits at most this long for a `Message`. The answer is None if there is none yet."""
+
+    link: Link
+    seconds: float
+
+
+Effect = Read | Commit | Wait | Now | Session | Call | Open | Send | Receive
 Procedure = Generator[Effect, Any, T]
 
 

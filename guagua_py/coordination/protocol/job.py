@@ -9,6 +9,7 @@ import numpy as np
 
 from guagua_py.api import Application, Plan, Result
 from guagua_py.coordination.protocol.files import JobFiles
+from guagua_py.coordination.protocol.heap import heap_needed
 from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.coordination.protocol.znodes import PUSHES, Slot, Znodes
 from guagua_py.errors import InputError
@@ -77,16 +78,28 @@ class Job:
         """
         if self.options.transport.choice != "auto":
             return self.options.transport.choice == "direct"
-        size = max(len(result), sum(array.nbytes for array in state.values()))
-        workers = self.worker_count
-        if self.application.is_elastic:
-            size, workers = size * _LANE_GROWTH, figures["lanes"]
+        if (heap := self.options.server_heap) and self.heap_needed(result, state, figures) > heap:
+            return True
+        size, workers = self._round(result, state, figures)
         iterations = self.options.iteration_count or figures.get("iterations", 1)
         traffic = size * (workers + 2) * iterations
         limit = self.options.transport.threshold
         return size > limit or any(
             size >= least and traffic > times * limit for least, times in _TRAFFIC_LIMITS
         )
+
+    def heap_needed(self, result: bytes, state: Arrays, figures: Json) -> int:
+        """Estimates from one step of the master what rounds in the znodes take of a server."""
+        size, workers = self._round(result, state, figures)
+        iterations = self.options.iteration_count or figures.get("iterations", self.last_iteration)
+        return heap_needed(size, workers + 4, (workers + 2) * iterations)
+
+    def _round(self, result: bytes, state: Arrays, figures: Json) -> tuple[int, int]:
+        """Returns the size of a round's payloads, and how many workers send one."""
+        size = max(len(result), sum(array.nbytes for array in state.values()))
+        if self.application.is_elastic:
+            return size * _LANE_GROWTH, figures["lanes"]
+        return size, self.worker_count
 
     def is_last(self, iteration: int, result: Result | None) -> bool:
         return iteration >= self.last_iteration or (result is not None and result.halt)

@@ -9,6 +9,7 @@ from typing import Any
 from guagua_py.api import Draft, Master, Step
 from guagua_py.coordination.protocol.drafts import latest_draft, post_draft, read_draft
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, call
+from guagua_py.coordination.protocol.heap import guard_heap
 from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
@@ -40,11 +41,11 @@ class MasterRole(Role):
         self._announce = announce
         self._direct_rounds = direct_rounds
         self._checkpointed: float | None = None
-        self._rounds: Rounds = ZnodeRounds(self)
+        self._rounds: Rounds = self._znode_rounds()
 
     def serve(self) -> Procedure[None]:
         yield from discard_staged(self.job, self.lease)
-        self._rounds = ZnodeRounds(self)
+        self._rounds = self._znode_rounds()
         try:
             last = yield from self._resume()
             while last is None or not self.job.is_last(self.iteration, last.result):
@@ -52,6 +53,9 @@ class MasterRole(Role):
         finally:
             self._rounds.close()
         yield from self._finish(last)
+
+    def _znode_rounds(self) -> ZnodeRounds:
+        return ZnodeRounds(self, self._computable.condense)
 
     def _resume(self) -> Procedure[Step[Any] | None]:
         znodes = self.job.znodes
@@ -76,7 +80,7 @@ class MasterRole(Role):
         znodes = self.job.znodes
         (published,) = yield Read([Children(znodes.masters)])
         if not numbered(published):
-            yield from ZnodeRounds(self).await_workers(Quorum(self.job, 0), znodes.round(0))
+            yield from self._znode_rounds().await_workers(Quorum(self.job, 0), znodes.round(0))
             yield from self.lease.commit(
                 [Create(znodes.round(1)), Create(znodes.masters), Create(znodes.master(0).node)]
             )
@@ -131,6 +135,10 @@ class MasterRole(Role):
         if self.job.goes_direct(result, step.state, step.figures):
             self._rounds = self._direct_rounds(self)
             yield from call(log.info, "Results travel over a direct connection (guagua.transport).")
+        else:
+            needed = self.job.heap_needed(result, step.state, step.figures)
+            remedy = "Set guagua.transport=direct"
+            yield from call(guard_heap, self.job.options, needed, "The job's rounds", remedy)
         # Through JSON, so that this master sees exactly what its successor would.
         return replace(step, constants=decode_json(slot.node, constants))
 

@@ -12,6 +12,7 @@ class TransportOptions:
     threshold: Annotated[int, "direct.threshold"]
     fanout: Annotated[int, "direct.fanout"]
     host: Annotated[str | None, "direct.host"]
+    ports: Annotated[range | None, "direct.ports"]
     commit_interval: Annotated[float, "direct.commit.interval"]
 
 
@@ -35,6 +36,7 @@ class JobOptions:
     java_attempts: Annotated[int, "zk.max.attempt"]
     java_retry_wait: Annotated[float, "zk.retry.wait.mills"]
     removes_znodes: Annotated[bool, "zk.cleanup.enable"]
+    server_heap: Annotated[int | None, "zk.server.heap"]
     zookeeper: ZooKeeperOptions
     transport: TransportOptions
 

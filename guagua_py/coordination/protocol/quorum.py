@@ -1,11 +1,13 @@
 """Tracks which workers an iteration waits for, and the results that it has so far."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from guagua_py.coordination.protocol.deadline import Deadline
 from guagua_py.coordination.protocol.effects import Procedure
 from guagua_py.coordination.protocol.job import Job
+
+Condense = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 class Quorum:
@@ -46,6 +48,11 @@ class Quorum:
             number, earlier = self._results.popitem()
             result = self._job.application.combine(earlier, result)
         self._results[number] = result
+
+    def condense(self, function: Condense) -> None:
+        """Replaces the results so far. What stands for them comes before any further worker's."""
+        fewer = function(self.results())
+        self._results = dict(enumerate(fewer, -len(fewer)))
 
     def results(self) -> list[Any]:
         return [result for _, result in sorted(self._results.items(), key=lambda item: item[0])]

@@ -5,20 +5,21 @@ from contextlib import suppress
 from typing import Any, Protocol
 
 from guagua_py.api import Step
-from guagua_py.coordination.protocol.effects import Procedure
-from guagua_py.coordination.protocol.quorum import Quorum
+from guagua_py.coordination.protocol.effects import Procedure, Read, call
+from guagua_py.coordination.protocol.quorum import Condense, Quorum
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.roster import REVIEW_SECONDS
 from guagua_py.coordination.protocol.snapshots import prepare_step, sweep
 from guagua_py.coordination.protocol.znodes import (
     CHUNK_BYTES,
     numbered,
+    payload_of,
     prepare_removal,
-    read_payloads,
 )
-from guagua_py.coordination.store import Change, Children, ConflictError, Delete
+from guagua_py.coordination.store import Change, Children, ConflictError, Delete, Get
 
 _READS_AT_ONCE = 16
+_CONDENSED_BYTES = 64 << 20
 
 
 class Rounds(Protocol):
@@ -32,8 +33,9 @@ class Rounds(Protocol):
 
 
 class ZnodeRounds:
-    def __init__(self, role: Role) -> None:
+    def __init__(self, role: Role, condense: Condense) -> None:
         self._role = role
+        self._condense = condense
         self._job = role.job
         self._lease = role.lease
         self._chunks_seen = False
@@ -52,13 +54,16 @@ class ZnodeRounds:
         job, quorum = self._job, Quorum(self._job, iteration, self._role.roster.workers)
         present = yield from self.await_workers(quorum, job.inbox(iteration, draft))
         slots = [job.result_slot(iteration, number, draft) for number in present]
+        held = 0
         for start in range(0, len(slots), _READS_AT_ONCE):
-            payloads = yield from read_payloads(slots[start : start + _READS_AT_ONCE])
-            for number, slot, payload in zip(
-                present[start:], slots[start:], payloads, strict=False
-            ):
-                if payload is None:
+            nodes = yield Read([Get(slot.node) for slot in slots[start : start + _READS_AT_ONCE]])
+            for number, slot, node in zip(present[start:], slots[start:], nodes, strict=False):
+                if iteration == 1 and held > _CONDENSED_BYTES:
+                    yield from call(quorum.condense, self._condense)
+                    held = 0
+                if (payload := (yield from payload_of(slot, node))) is None:
                     raise ConflictError(f"{slot.node} vanished")
+                held += len(payload)
                 self._chunks_seen |= len(payload) > CHUNK_BYTES
                 quorum.add(number, self._role.decode("worker", slot.node, payload))
         if job.takes_pushes(iteration):  # Deleted with the commit, so each is applied once.

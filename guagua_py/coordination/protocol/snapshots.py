@@ -42,15 +42,15 @@ def commit_to_file(
 ) -> Procedure[None]:
     """Writes the commit file and then the znodes, so the file is never older than they say."""
     yield from publish_file(job, lease, job.files.commit, snapshot.to_bytes())
-    small = {name: a for name, a in state.items() if a.nbytes <= _SHOWN_BYTES}  # For `inspect`.
-    step = yield from prepare_step(
-        job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, small)
-    )
-    nodes = [
-        change.path for change in step if change.path != job.znodes.round(snapshot.iteration + 1)
-    ]
     if snapshot.iteration == (yield from latest_iteration(job.znodes)):
-        step = [*map(Delete, nodes), *(change for change in step if change.path in nodes)]
+        # The job has resumed here, so the state's znode stands already.
+        node = job.znodes.master(snapshot.iteration).node
+        step: list[Change] = [Delete(node), Create(node, pointer.to_bytes())]
+    else:
+        small = {name: a for name, a in state.items() if a.nbytes <= _SHOWN_BYTES}  # For `inspect`.
+        step = yield from prepare_step(
+            job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, small)
+        )
     yield from lease.commit(step)
     yield from sweep(job.znodes, lease, snapshot.iteration)
 

@@ -8,11 +8,18 @@ from guagua_py.api import Share, Worker
 from guagua_py.coordination.protocol.deadline import Deadline
 from guagua_py.coordination.protocol.drafts import read_draft
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
+from guagua_py.coordination.protocol.heap import guard_heap, heap_needed, is_too_much
 from guagua_py.coordination.protocol.job import Job, decode_json
 from guagua_py.coordination.protocol.lease import Lease
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.snapshots import Pointer, latest_iteration
-from guagua_py.coordination.protocol.znodes import numbered, prepare_write, read_payloads
+from guagua_py.coordination.protocol.znodes import (
+    CHUNK_BYTES,
+    Slot,
+    numbered,
+    prepare_write,
+    read_payloads,
+)
 from guagua_py.coordination.store import Change, Children, Create, Delete, Get
 from guagua_py.wire import Json
 
@@ -108,8 +115,7 @@ class WorkerRole(Role):
         if not answered:
             constants = yield from read_draft(self.job.znodes, draft)
             result = yield from call(self._computable.compute, 1, None, constants or {})
-            changes = yield from prepare_write(slot, self.encode("worker", result))
-            yield from self.lease.commit(changes)
+            yield from self.lease.commit((yield from self._prepare_result(slot, result)))
 
     def _report(self, last: Any, in_step: bool) -> Procedure[None]:
         """Replaces our node of the last iteration with one for the next."""
@@ -120,7 +126,7 @@ class WorkerRole(Role):
         changes: list[Change] = []
         if not has_new:
             result = yield from self._compute(self.iteration + 1, last)
-            changes = yield from prepare_write(new, self.encode("worker", result))
+            changes = yield from self._prepare_result(new, result)
         yield from self.lease.commit([*changes, Delete(old.node)] if has_old else changes)
 
     def _push(self, last: Any) -> Procedure[int]:
@@ -129,13 +135,24 @@ class WorkerRole(Role):
         (waiting,) = yield Read([Children(znodes.pushes)])
         if self._number not in numbered(waiting):
             result = yield from self._compute(self.iteration + 1, last)
-            yield from self.lease.commit(
-                (yield from prepare_write(slot, self.encode("worker", result)))
-            )
+            yield from self.lease.commit((yield from self._prepare_result(slot, result)))
         deadline = Deadline(self.job, "it to take a result", allowance=2)
         while self._number in numbered((yield from self.lease.look(Children(znodes.pushes)))[0]):
             yield from deadline.wait_for(["master"])
         return (yield from latest_iteration(znodes))
+
+    def _prepare_result(self, slot: Slot, result: Any) -> Procedure[list[Change]]:
+        """Guards the server's heap in iteration 1, whose results the master cannot foresee."""
+        payload, options = self.encode("worker", result), self.job.options
+        size, workers = len(payload), len(self.roster.workers)
+        if self.iteration == 0 and is_too_much(options, heap_needed(size, workers, workers)):
+            # Workers with few rows send little, so only those count that have sent as we would.
+            ours = slot.chunks if size > CHUNK_BYTES else slot.node
+            (others,) = yield Read([Children(ours.rpartition("/")[0])])
+            count = len({self._number, *numbered(others)})
+            what, remedy = "The results of iteration 1", "Use fewer workers"
+            yield from call(guard_heap, options, heap_needed(size, count, count), what, remedy)
+        return (yield from prepare_write(slot, payload))
 
     def _acknowledge_end(self) -> Procedure[None]:
         old, new = (self.job.znodes.worker(self.iteration + i, self._number).node for i in (0, 1))

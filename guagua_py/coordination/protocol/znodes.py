@@ -76,6 +76,9 @@ class Znodes:
     def address(self, node: int) -> str:
         return f"{self.job}/addresses/{node}"
 
+    def complaint(self, parent: int, child: int) -> str:
+        return f"{self.address(parent)}/{child}"
+
     def signal(self, name: str) -> str:
         return f"{self.signals}/{name}"
 
@@ -93,11 +96,12 @@ def read_payloads(slots: Sequence[Slot]) -> Procedure[list[bytes | None]]:
     nodes = yield Read([Get(slot.node) for slot in slots])
     payloads = []
     for slot, node in zip(slots, nodes, strict=True):
-        payloads.append((yield from _payload_of(slot, node)))
+        payloads.append((yield from payload_of(slot, node)))
     return payloads
 
 
-def _payload_of(slot: Slot, node: Node | None) -> Procedure[bytes | None]:
+def payload_of(slot: Slot, node: Node | None) -> Procedure[bytes | None]:
+    """Returns the payload of a slot whose node has been read."""
     if node is None or node.data is not None:
         return node.data if node else None
     (names,) = yield Read([Children(slot.chunks)])

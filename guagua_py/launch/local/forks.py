@@ -24,7 +24,7 @@ def stay_forkable() -> None:
 def import_for_forks() -> None:
     """Imports once what each role would import by itself."""
     import_module("guagua_py.coordination.store.zookeeper")
-    import_module("guagua_py.coordination.direct.link")
+    import_module("guagua_py.coordination.link.zeromq")
 
 
 def can_fork() -> bool:

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from guagua_py.api import Plan
 from guagua_py.config import Settings
-from guagua_py.coordination.direct.rounds import DirectRounds, serve_direct
+from guagua_py.coordination.direct.master import DirectRounds
+from guagua_py.coordination.direct.worker import serve_direct
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import Lease

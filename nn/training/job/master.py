@@ -31,6 +31,7 @@ from nn.training.optim.descent import Descent
 from nn.training.optim.exact import Grid
 from nn.training.spec.inputs import initial_model
 from nn.training.spec.preparation import Preparation, Prepared
+from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec
 
 log = logging.getLogger("guagua")
@@ -68,6 +69,18 @@ class NNMaster(Master[NNParams]):
                 measured |= result.notes.get("timing", {})
             step.figures.update(measured=measured, timing=add_round(totals, measured))
         return step
+
+    def condense(self, results: Sequence[NNParams]) -> Sequence[NNParams]:
+        """Merges the workers' profiles into one, which gives the same bits in any grouping."""
+        if not all("statistics" in result.notes for result in results):
+            return results
+        profile, timing = DataProfile(self._options, self._context.inputs), {}
+        with self.stopwatch.phase("merging"):
+            for result in results:
+                profile.merge(result)
+                timing |= result.notes.get("timing", {})
+            notes, arrays = profile.to_bundle()
+        return [NNParams(notes=notes | {"timing": timing}, arrays=arrays)]
 
     def output(self, last: Step[NNParams]) -> bytes:
         model = model_so_far(self._strategy.settings.decisive(), self._context.inputs, last)

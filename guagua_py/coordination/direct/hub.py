@@ -1,0 +1,109 @@
+"""Hands one task at a time to a role's children, and takes their results.
+
+A child keeps no state and answers whatever it is given, so any loss is mended by giving the task
+again. Each handing has a ticket of its own, and a ticket admits one result. That shuts out results
+that come twice, or late, or that were meant for an earlier master.
+"""
+
+import itertools
+import secrets
+from collections.abc import Collection
+from typing import NamedTuple
+
+from guagua_py.coordination.direct.tree import COMPLAINT_SHARE, children_of
+from guagua_py.coordination.link import Kind, Link, Message
+from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Send
+from guagua_py.coordination.protocol.job import decode_json, encode_json
+from guagua_py.coordination.protocol.quorum import Quorum
+from guagua_py.coordination.protocol.role import Role
+from guagua_py.coordination.protocol.znodes import ensure, numbered, prepare_removal
+from guagua_py.coordination.store import Children, Create, Get
+from guagua_py.errors import MachineError
+
+
+class _Task(NamedTuple):
+    iteration: int
+    payload: bytes | memoryview
+
+
+class Hub:
+    def __init__(self, role: Role, number: int, link: Link) -> None:
+        self._role, self._number, self.link = role, number, link
+        self.children = children_of(role, number)
+        self._tickets = itertools.count(1 + secrets.randbits(63))
+        self._task: _Task | None = None
+        self._routes: dict[int, bytes] = {}
+        self._unanswered: dict[int, tuple[int, _Task]] = {}
+        self._answered: set[int] = set()
+        self._complaining_since: dict[int, float] = {}
+
+    def advertise(self) -> Procedure[None]:
+        """Tells the children where we listen, and deletes their complaints about a predecessor."""
+        if not self.children:
+            return
+        path = self._role.job.znodes.address(self._number)
+        # The id makes the children connect afresh, even if a predecessor had the same port.
+        advert = {"address": self.link.address, "local": self.link.local_path}
+        advert["id"] = secrets.token_hex(8)
+        yield from ensure(path.rpartition("/")[0])
+        earlier = yield from prepare_removal([path])
+        yield from self._role.lease.commit([*earlier, Create(path, encode_json(advert))])
+
+    def offer(self, iteration: int, payload: bytes | memoryview) -> Procedure[None]:
+        """Gives the task to each idle child now. A straggler gets the latest when it is idle."""
+        self._task = _Task(iteration, payload)
+        self._answered.clear()
+        self._complaining_since.clear()
+        for child in self._routes:
+            yield from self._give(child)
+
+    def take(self, message: Message, quorum: Quorum | None) -> Procedure[None]:
+        """Handles a child's message, and adds its result to the quorum if that is wanted."""
+        child = message.child
+        if child not in self.children:
+            return
+        self._routes[child] = message.route
+        ticket, task = self._unanswered.get(child, (0, None))
+        is_wanted = False
+        if message.kind is Kind.PING:
+            yield Send(self.link, message._replace(kind=Kind.PONG, ticket=ticket))
+        elif task and message.ticket == ticket:
+            del self._unanswered[child]
+            if message.kind is Kind.RESULT:
+                is_wanted = task is self._task or self._role.job.takes_pushes(task.iteration)
+                if task is self._task:
+                    self._answered.add(child)
+        yield from self._give(child)
+        if quorum and is_wanted:
+            quorum.add(child, self._role.decode("worker", f"from worker {child}", message.payload))
+
+    def require_contact(self, present: Collection[int]) -> Procedure[None]:
+        """Fails if a live child that we wait for keeps saying that it cannot reach us.
+
+        Silence alone proves nothing, since either end may be computing for hours.
+        """
+        job, now = self._role.job, (yield Now())
+        (names,) = yield Read([Children(job.znodes.address(self._number))], watch=True)
+        earlier, self._complaining_since = self._complaining_since, {}
+        for child in numbered(names):
+            path, lease = job.znodes.complaint(self._number, child), f"worker-{child}"
+            complaint, is_alive = yield Read([Get(path), Children(job.znodes.lease(lease))])
+            if complaint and is_alive and child not in present:
+                since = self._complaining_since[child] = earlier.get(child, now)
+                if now >= since + COMPLAINT_SHARE * job.options.recovery_timeout:
+                    raise self._blocked(child, decode_json(path, complaint.data)["host"])
+
+    def _give(self, child: int) -> Procedure[None]:
+        if self._task and child not in self._unanswered and child not in self._answered:
+            ticket, route = next(self._tickets), self._routes[child]
+            self._unanswered[child] = ticket, self._task
+            yield Send(self.link, Message(Kind.TASK, child, ticket, *self._task, route))
+
+    def _blocked(self, child: int, host: str) -> MachineError:
+        parent = f"worker {self._number}" if self._number else "the master"
+        return MachineError(
+            f"Worker {child} on {host} cannot reach {parent} at {self.link.address}, although both "
+            "reach ZooKeeper. Set guagua.direct.ports to a range that the firewall lets through, "
+            "and check guagua.direct.host. If the network is only slow, raise "
+            "guagua.recovery.timeout."
+        )

@@ -1,0 +1,70 @@
+"""Runs the master's side of an iteration over the direct connection."""
+
+from typing import Any
+
+from guagua_py.api import Step
+from guagua_py.coordination.direct.hub import Hub
+from guagua_py.coordination.direct.tree import open_link
+from guagua_py.coordination.protocol.effects import Now, Procedure, Receive
+from guagua_py.coordination.protocol.quorum import Quorum
+from guagua_py.coordination.protocol.role import Role
+from guagua_py.coordination.protocol.snapshots import Pointer, commit_to_file, latest_iteration
+
+_SECONDS_BETWEEN_LOOKS = 1.0
+_COMMIT_COST_FACTOR = 10  # Commits take at most a tenth of the time.
+
+
+class DirectRounds:
+    """Commits about once a second, to a file beside the output and a small znode.
+
+    All masters therefore need the same output path.
+    """
+
+    def __init__(self, role: Role) -> None:
+        self._role = role
+        self._job = role.job
+        self._hub: Hub | None = None
+        self._next_commit = self._next_look = float("-inf")
+
+    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
+        hub = self._hub
+        assert hub
+        quorum = Quorum(self._job, iteration, hub.children)
+        while not (yield from quorum.is_met(quorum.present)):
+            if (now := (yield Now())) >= self._next_look:
+                yield from self._role.lease.look()
+                yield from self._role.roster.review()
+                yield from hub.require_contact(quorum.present)
+                yield from quorum.wait(quorum.present, at_most=0)
+                self._next_look = now + _SECONDS_BETWEEN_LOOKS
+            seconds = quorum.within_grace(self._next_look - now)
+            while message := (yield Receive(hub.link, seconds)):
+                yield from hub.take(message, quorum)
+                if not self._job.is_lenient:  # A lenient job takes all that has arrived.
+                    break
+                seconds = 0
+        return quorum.results()
+
+    def publish(self, iteration: int, step: Step[Any], result: bytes) -> Procedure[None]:
+        role, job = self._role, self._job
+        is_last, began = job.is_last(iteration, step.result), (yield Now())
+        if self._hub is None and not is_last:
+            self._hub = Hub(role, 0, (yield from open_link(role, 0)))
+            yield from self._hub.advertise()
+        if self._hub and not is_last:  # First, so that the workers compute during the commit.
+            yield from self._hub.offer(iteration + 1, result)
+        if is_last or began >= self._next_commit:
+            if is_last or iteration > (yield from latest_iteration(job.znodes)):
+                snapshot = yield from role.snapshot_of(iteration, step, result)
+                yield from commit_to_file(
+                    job, role.lease, snapshot, Pointer(is_last), step.figures, step.state
+                )
+            now = yield Now()
+            interval = job.options.transport.commit_interval
+            self._next_commit = now + (
+                interval and max(interval, _COMMIT_COST_FACTOR * (now - began))
+            )
+
+    def close(self) -> None:
+        if self._hub:
+            self._hub.link.close()
