@@ -122,6 +122,9 @@ HDFS_KEYS = (
         "comma-separated. If unset, it comes from `HADOOP_CONF_DIR`."),
     _operational("hdfs.user", TEXT, None,
         "The HDFS user. If unset, `HADOOP_USER_NAME` or your login name."),
+    _operational("hdfs.secret.file", TEXT, None,
+        "A file that holds `user:password` for a gateway such as Knox, in place of "
+        "`GUAGUA_HDFS_SECRET`."),
     _operational("hdfs.tls.ca", TEXT, None,
         "The PEM file of the authority behind HDFS's certificates, if not a public one."),
 )

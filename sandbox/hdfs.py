@@ -1,5 +1,6 @@
 """Runs a real NameNode and DataNode with WebHDFS. `bin/hdfs-sandbox.sh` runs this module."""
 
+import getpass
 import signal
 import subprocess
 import tempfile
@@ -10,7 +11,10 @@ from pathlib import Path
 from guagua_py.launch.zookeeper.java import JavaServer, find_java, free_port, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
 
-ARTIFACTS = [f"org.apache.hadoop:hadoop-{part}:3.4.2" for part in ("hdfs", "hdfs-client", "common")]
+VERSION = "3.4.2"
+ARTIFACTS = [
+    f"org.apache.hadoop:hadoop-{part}:{VERSION}" for part in ("hdfs", "hdfs-client", "common")
+]
 NAME_NODE = "org.apache.hadoop.hdfs.server.namenode.NameNode"
 DATA_NODE = "org.apache.hadoop.hdfs.server.datanode.DataNode"
 START_SECONDS = 180
@@ -31,15 +35,17 @@ class Hdfs:
     def __init__(self, folder: Path) -> None:
         self.conf = folder / "conf"
         self._folder = folder
-        self.web_port = free_port()
+        self.web_port, self.rpc_port = free_port(), free_port()
         self.web_address = f"http://127.0.0.1:{self.web_port}"
         self._servers: dict[str, JavaServer] = {}
         new_conf(self.conf, ("hdfs", "datanode", "static"))
         self._core: dict[str, object] = {
-            "fs.defaultFS": f"hdfs://127.0.0.1:{free_port()}",
+            "fs.defaultFS": f"hdfs://127.0.0.1:{self.rpc_port}",
             "hadoop.tmp.dir": folder,
             "ipc.client.connect.retry.interval": 100,
         }
+        # HttpFS acts for its callers.
+        self._core |= {f"hadoop.proxyuser.{getpass.getuser()}.{n}": "*" for n in ("hosts", "users")}
         self._site: dict[str, object] = {
             "dfs.namenode.http-address": f"127.0.0.1:{self.web_port}",
             "dfs.datanode.hostname": "127.0.0.1",
@@ -69,6 +75,22 @@ class Hdfs:
         self._servers[NAME_NODE].await_answer(
             self.web_port, request, b'"Safemode" : ""', START_SECONDS
         )
+
+    def add_data_node(self, host: str, name_node_port: int) -> None:
+        """Starts one more on `host`, which reaches the NameNode through that port."""
+        site = {
+            "fs.defaultFS": f"hdfs://127.0.0.1:{name_node_port}",
+            "hadoop.tmp.dir": self._folder / host,
+            "dfs.datanode.hostname": host,
+            "dfs.datanode.address": f"{host}:0",
+            "dfs.datanode.http.address": f"{host}:0",
+        }
+        flags = [part for item in site.items() for part in ("-D", "{}={}".format(*item))]
+        log = self._folder / f"{host}.log"
+        self._servers[host] = JavaServer([*self._java, DATA_NODE, *flags], log)
+
+    def kill_first_data_node(self) -> None:
+        self._servers[DATA_NODE].stop()
 
     def kill_name_node(self) -> None:
         self._servers[NAME_NODE].stop()

@@ -19,6 +19,7 @@ NODES = ("nn1", "nn2")
 TOKEN_SECONDS = 30
 """A token that is not renewed dies this soon."""
 _PASSWORD = "sandbox"
+_ADMIN = "org.apache.hadoop.hdfs.tools.DFSHAAdmin"
 
 
 class SecuredHdfs(Hdfs):
@@ -43,7 +44,16 @@ class SecuredHdfs(Hdfs):
         del self._site["dfs.namenode.http-address"]
         self._site |= self._security(keytab) | self._availability()
         self._write_conf()
+        (self.conf / "hadoop-metrics2.properties").write_text("*.period=1\n")
         self._make_certificate()
+
+    @property
+    def standby(self) -> str:
+        return NODES[self.active == NODES[0]]
+
+    def address_of(self, node: str) -> str:
+        address = str(self._site[f"dfs.namenode.https-address.{SERVICE}.{node}"])
+        return f"https://localhost:{address.rpartition(':')[2]}"
 
     def start(self) -> None:
         self.run(f"-Dnode={NODES[0]}", NAME_NODE, "-format", "-nonInteractive")
@@ -56,12 +66,15 @@ class SecuredHdfs(Hdfs):
 
     def fail_over(self) -> None:
         """Kills the active NameNode, makes the other active, and starts the first as standby."""
-        dead = self.active
-        self.active = NODES[self.active == NODES[0]]
-        self._servers[dead].stop()
+        self._servers[self.active].stop()
+        self.active = self.standby
         self._activate()
-        self._start(NAME_NODE, f"-Dnode={dead}", name=dead)
-        self._await(dead)
+        self._start(NAME_NODE, f"-Dnode={self.standby}", name=self.standby)
+        self._await(self.standby)
+
+    def set_observer(self, on: bool) -> None:
+        self._await(self.standby)
+        self.run(_ADMIN, "-transitionToObserver" if on else "-transitionToStandby", self.standby)
 
     def shell(self, *arguments: str) -> None:
         """Runs `hdfs dfs` as the superuser."""
@@ -73,8 +86,7 @@ class SecuredHdfs(Hdfs):
 
     def _activate(self) -> None:
         self._await(self.active)
-        admin = "org.apache.hadoop.hdfs.tools.DFSHAAdmin"
-        self.run(admin, "-transitionToActive", "--forceactive", self.active)  # The other is dead.
+        self.run(_ADMIN, "-transitionToActive", "--forceactive", self.active)  # The other is dead.
 
     def _await(self, node: str) -> None:
         deadline = time.monotonic() + START_SECONDS

@@ -4,16 +4,19 @@ import json
 import logging
 import os
 import signal
+import subprocess
 import time
 from pathlib import Path
 
 import pytest
+import requests
 
 from guagua_py import GuaguaError, InputError, Listener, Settings, configure, run_job
 from guagua_py.config import entries_from
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
 from guagua_py.storage.cluster import TOKENS_VARIABLE
+from guagua_py.storage.tokens import TOKENS
 from nn.training.application import NNApplication
 from sandbox.kerberos import Kdc, find_program
 from sandbox.secured_hdfs import TOKEN_SECONDS, SecuredHdfs
@@ -26,7 +29,7 @@ from tests.support.clusters import (
     same_bytes,
     spark_sandbox,
 )
-from tests.support.jobs import ROOT
+from tests.support.jobs import COMMAND, ROOT, flags
 from tests.support.services import require, unavailable
 
 pytestmark = pytest.mark.timeout(1200)
@@ -55,6 +58,7 @@ def cluster(tmp_path_factory, kdc):
             for name, value in (alice | {"HADOOP_CONF_DIR": str(server.conf)}).items():
                 patch.setenv(name, value)
             yield server
+            TOKENS.end()
     finally:
         server.stop()
 
@@ -117,6 +121,76 @@ def test_a_token_is_renewed_then_cancelled_and_never_shown(trust, monkeypatch, c
         holder.read("hdfs:///delegated/file", 10)
     (token,) = set(json.loads(variables[TOKENS_VARIABLE]).values())
     assert "delegation=..." in caplog.text and token not in caplog.text + str(refusal.value)
+
+
+def count_tokens(cluster):
+    """Returns how many tokens the active NameNode has issued, and how many of them it holds."""
+    from requests_kerberos import DISABLED, HTTPKerberosAuth
+
+    def ask(method, query):
+        url, login = cluster.address_of(cluster.active), HTTPKerberosAuth(DISABLED, send_cbt=False)
+        verify = str(cluster.certificate)
+        return requests.request(method, url + query, auth=login, verify=verify, timeout=30)
+
+    def bean(name):
+        return ask("GET", f"/jmx?qry=Hadoop:service=NameNode,name={name}").json()["beans"][0]
+
+    for _ in range(2):  # The figures are cached for a second, and a look renews them for the next.
+        bean("FSNamesystem"), bean("DelegationTokenSecretManagerMetrics")
+        time.sleep(1.5)
+    return (
+        bean("DelegationTokenSecretManagerMetrics")["StoreTokenNumOps"],
+        bean("FSNamesystem")["CurrentTokensCount"],
+    )
+
+
+@pytest.mark.parametrize("launcher", ["local", "threads"])
+def test_a_job_uses_one_token_and_cancels_it(launcher, cluster, trust, zk):
+    settings = letter_in(f"hdfs:///one-{launcher}", trust) | {
+        "zk.servers": zk,
+        "launcher": launcher,
+    }
+    settings |= {"iteration.count": 5}
+    TOKENS.end()
+    issued, held = count_tokens(cluster)
+    run_job(
+        NNApplication, configure(NNApplication, settings, path=str(ROOT / "conf/letter.properties"))
+    )
+    assert count_tokens(cluster) == (issued + 1, held)
+
+
+@pytest.mark.parametrize("command", ["train", "check"])
+def test_a_command_uses_one_token_and_cancels_it(command, cluster, trust, zk):
+    settings = letter_in(f"hdfs:///one-{command}", trust) | {"zk.servers": zk, "iteration.count": 5}
+    issued, held = count_tokens(cluster)
+    arguments = [*COMMAND, command, "conf/letter.properties", *flags(settings)]
+    subprocess.run(arguments, cwd=ROOT, check=True, timeout=300)
+    assert count_tokens(cluster) == (issued + 1, held)
+
+
+def test_a_token_of_our_own_is_replaced_once_it_has_lapsed(trust):
+    storage = storage_with(trust)
+    storage.replace("hdfs:///lapsed/file", b"mine")
+    lapsed = TOKENS.lend()
+    TOKENS.end()
+    TOKENS.borrow(lapsed)
+    assert storage.read("hdfs:///lapsed/file", 10) == b"mine"
+    assert TOKENS.lend().keys() == lapsed.keys() and TOKENS.lend() != lapsed
+
+
+def standby_first(cluster, trust):
+    addresses = map(cluster.address_of, (cluster.standby, cluster.active))
+    return trust | {"hdfs.web.address": ",".join(addresses)}
+
+
+def test_a_write_leaves_an_observer_for_the_active_name_node(cluster, trust):
+    cluster.set_observer(True)
+    try:
+        storage = storage_with(standby_first(cluster, trust) | {"recovery.timeout": "5s"})
+        storage.make_private("hdfs:///observed")
+        assert storage.status("hdfs:///observed").is_folder
+    finally:
+        cluster.set_observer(False)
 
 
 def test_a_local_job_sits_out_a_failover(cluster, trust, zk, tmp_path):

@@ -29,6 +29,7 @@ from guagua_py.launch.roles.scratch import new_scratch
 from guagua_py.launch.servers import Servers, choose_servers
 from guagua_py.launch.teardown import tear_down
 from guagua_py.storage import Storage
+from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
 
 
@@ -58,7 +59,7 @@ def run_job(
     if not settings["app.id"]:
         app_id = f"job_{time.strftime('%Y%m%d_%H%M%S')}_{secrets.token_hex(2)}"
         settings = settings.with_values({"app.id": app_id})
-    with choose_servers(settings) as servers, ExitStack() as stack:
+    with choose_servers(settings) as servers, TOKENS.job(), ExitStack() as stack:
         job = Job(kind(servers.settings), Storage(settings, patient=True))
         scratch = new_scratch(job.options.scratch_dir, job.app_id)
         local = stack.enter_context(ExitStack())

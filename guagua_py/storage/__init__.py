@@ -6,7 +6,7 @@ import re
 import secrets
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from guagua_py.config import Settings
@@ -16,7 +16,10 @@ from guagua_py.storage.cluster import TOKENS_VARIABLE, HdfsOptions
 from guagua_py.storage.filesystem import FileStatus, FileSystem
 from guagua_py.storage.hadoop_conf import web_addresses
 from guagua_py.storage.local import LocalFileSystem
-from guagua_py.storage.paths import locate
+from guagua_py.storage.paths import hidden_sibling, locate
+from guagua_py.storage.tokens import TOKENS
+
+__all__ = ["Storage", "hidden_sibling"]
 
 _STAGED = ".staged"
 
@@ -116,10 +119,10 @@ class Storage:
     def delegated(self, paths: Iterable[str]) -> Iterator[dict[str, str]]:
         """Yields environment variables with which a process that has no ticket acts for us."""
         tokens: dict[str, str] = {}
-        with ExitStack() as stack:
+        with TOKENS.job():
             for path in {locate(path).system for path in paths} - {""}:
                 with self._system(f"{path}/", "get a token for") as system:
-                    tokens |= stack.enter_context(system.delegated())
+                    tokens |= system.tokens()
             yield {TOKENS_VARIABLE: json.dumps(tokens)} if tokens else {}
 
     @contextmanager
@@ -141,9 +144,3 @@ class Storage:
             urls = web_addresses(place.scheme, place.authority, self._hdfs.web_address)
             self._systems[place.system] = WebHdfs(urls, self._hdfs, self._patience)
         return self._systems[place.system]
-
-
-def hidden_sibling(path: str, suffix: str) -> str:
-    """Returns a name beside `path` that Hadoop's listings skip."""
-    folder, slash, name = path.rpartition("/")
-    return f"{folder if slash else '.'}/.{name.lstrip('.')}" + (f".{suffix}" if suffix else "")

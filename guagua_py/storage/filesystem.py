@@ -1,7 +1,6 @@
 """Defines what the rest of the code needs from a file system."""
 
 from collections import Counter
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
@@ -32,7 +31,7 @@ class FileSystem(Protocol):
         """Creates a file, and any missing folder above it, from a seekable stream."""
 
     def rename(self, source: str, target: str) -> None:
-        """Replaces `target` atomically."""
+        """Replaces `target`, atomically where the server can, and keeps it if that fails."""
 
     def delete(self, path: str) -> None:
         """Deletes a file or an empty folder if it exists."""
@@ -43,6 +42,6 @@ class FileSystem(Protocol):
         """Returns how many bytes of this range each machine stores, as far as that is known."""
         return Counter()
 
-    def delegated(self) -> AbstractContextManager[dict[str, str]]:
-        """Yields tokens by web address, renews them during the block, and then cancels them."""
-        return nullcontext({})
+    def tokens(self) -> dict[str, str]:
+        """Returns by web address the tokens with which another process can act for us."""
+        return {}

@@ -1,18 +1,31 @@
-"""Logs in to HDFS with a plain user name, a Kerberos ticket or a delegation token."""
+"""Logs in to HDFS with a plain user name, a Kerberos ticket, a delegation token or a password."""
 
 import getpass
 import json
 import logging
 import os
 import re
+from contextlib import suppress
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 
 from guagua_py.errors import InputError
-from guagua_py.storage.cluster import TOKENS_VARIABLE, HdfsOptions
+from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE, TOKENS_VARIABLE, HdfsOptions
 
 _TOKEN = re.compile(r"\b(delegation|token)=[\w%-]+")
+_NOT_ACTIVE = re.compile(r"\b(Standby|Retriable|ObserverRetryOnActive)Exception\b")
+
+
+class NotActiveError(requests.ConnectionError):
+    """This name node cannot serve the call now. The `hdfs` package then tries the next one."""
+
+
+def server_of(url: str) -> str:
+    parts = urlsplit(url)
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return f"{parts.scheme}://{parts.hostname}:{port}"
 
 
 def without_tokens(text: str) -> str:
@@ -30,10 +43,13 @@ for _name in ("urllib3.connection", "urllib3.connectionpool", "urllib3.util.retr
 
 
 class HdfsSession(requests.Session):
-    """Turns to Kerberos when a server asks for it, so no setting has to say so."""
+    """Turns to Kerberos or a password when a server asks for it, so no setting has to say so."""
 
     def __init__(self, urls: list[str], options: HdfsOptions) -> None:
         super().__init__()
+        self._options = options
+        self._servers = set(map(server_of, urls))
+        self._login: Any = None
         self._authority = options.tls_ca
         if self._authority and not os.path.isfile(self._authority):
             raise InputError(f"guagua.hdfs.tls.ca: there is no file {self._authority}.")
@@ -44,27 +60,66 @@ class HdfsSession(requests.Session):
             {"delegation": self.token} if self.token else {"user.name": user or getpass.getuser()}
         )
 
+    def is_named(self, url: str) -> bool:
+        """Tells whether the settings name this server, which they never do for a data node."""
+        return server_of(url) in self._servers
+
     def request(self, method: Any, url: Any, *args: Any, **options: Any) -> requests.Response:
+        login, is_first_leg = self._login, "params" in options
         # Given with each request, since REQUESTS_CA_BUNDLE would overrule the session's.
-        options["verify"] = self._authority
-        if "params" not in options:  # A data node's address, which the name node has signed.
-            return super().request(method, url, *args, **options)
-        params = options["params"] | self._identity
-        reply = super().request(method, url, *args, **options | {"params": params})
-        if reply.status_code != requests.codes.unauthorized:
+        extras: dict[str, Any] = {"verify": self._authority}
+        if self.uses_kerberos or self.is_named(url):  # A redirect must not get the password.
+            extras["auth"] = login
+        if is_first_leg and not login:  # The name node signs the address of the second leg.
+            extras["params"] = options["params"] | self._identity
+        reply = super().request(method, url, *args, **options | extras)
+        _require_active(reply)
+        if reply.status_code != requests.codes.unauthorized or not is_first_leg:
             return reply
-        server = "/".join(url.split("/")[:3])
+        server = server_of(url)
         if self.token:
             raise InputError(f"HDFS at {server} refused the delegation token.")
-        if self.uses_kerberos:
+        if login and self.uses_kerberos:
             raise InputError(
                 f"HDFS at {server} needs a valid Kerberos ticket. Run kinit, and check that the "
                 "address names the host as its HTTP principal does."
             )
-        self.auth = _kerberos(server)
-        self._identity = {}
-        self.uses_kerberos = True
+        if login:
+            raise InputError(
+                f"The gateway at {server} refused the user and password in "
+                f"{self._options.secret_file or HDFS_SECRET_VARIABLE}."
+            )
+        self._log_in(server, reply.headers.get("WWW-Authenticate", ""))
         return self.request(method, url, *args, **options)
+
+    def _log_in(self, server: str, challenge: str) -> None:
+        offers = re.findall(r"(?:^|,)\s*(\w+)", challenge.lower())
+        secret = self._options.secret() if "basic" in offers else None
+        if "basic" not in offers or ("negotiate" in offers and not secret):
+            self.uses_kerberos, self._login = True, _kerberos(server)
+        elif not secret:
+            raise InputError(
+                f"The gateway at {server} asks for a password. Put user:password in "
+                f"{HDFS_SECRET_VARIABLE}, or in a file that guagua.hdfs.secret.file names."
+            )
+        elif not server.startswith("https:"):
+            raise InputError(
+                f"The gateway at {server} asks for a password, which would travel unencrypted. "
+                "Give its https:// address in guagua.hdfs.web.address."
+            )
+        else:
+            self._login = tuple(os.fsencode(secret).split(b":", 1))
+
+
+def _require_active(reply: requests.Response) -> None:
+    if reply.ok:
+        return
+    with suppress(ValueError, KeyError, TypeError):
+        error = reply.json()["RemoteException"]
+        # A name node that cannot check a token yet wraps its reason in one of these.
+        is_wrapped = error["exception"] in ("SecurityException", "InvalidToken")
+        if _NOT_ACTIVE.search(error["message" if is_wrapped else "exception"]):
+            raise NotActiveError(error["message"])
 
 
 def _given_token(urls: list[str]) -> str | None:

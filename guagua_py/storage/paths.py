@@ -49,3 +49,9 @@ def canonical(path: str) -> str:
     """Returns the one spelling of a file's path, however the file was reached."""
     place = locate(path)
     return absolute(path) if place.system else os.path.realpath(os.path.expanduser(place.path))
+
+
+def hidden_sibling(path: str, suffix: str) -> str:
+    """Returns a name beside `path` that Hadoop's listings skip."""
+    folder, slash, name = path.rpartition("/")
+    return f"{folder if slash else '.'}/.{name.lstrip('.')}" + (f".{suffix}" if suffix else "")

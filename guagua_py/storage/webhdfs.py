@@ -1,91 +1,44 @@
-"""Reads and writes HDFS over WebHDFS. No other module imports `hdfs`."""
+"""Reads and writes HDFS over WebHDFS, as a name node, HttpFS or a gateway speaks it."""
 
 import errno
 import io
-import logging
 import os
-import re
-import threading
-import time
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO
 
-import hdfs
-import requests
-import urllib3
-
-from guagua_py.errors import GuaguaError, InputError, MachineError
+from guagua_py.errors import GuaguaError
 from guagua_py.storage.cluster import HdfsOptions
 from guagua_py.storage.filesystem import FileStatus
-from guagua_py.storage.hdfs_session import HdfsSession, without_tokens
-from guagua_py.storage.paths import locate
-
-T = TypeVar("T")
+from guagua_py.storage.hdfs_client import HdfsClient
+from guagua_py.storage.paths import hidden_sibling
 
 _MAX_REQUEST_BYTES = 16 << 20
-_RENEWAL_RETRY_SECONDS = 600
-_LASTING_ERRORS = {
-    "FileNotFoundException": errno.ENOENT,
-    "AccessControlException": errno.EACCES,
-    "AuthorizationException": errno.EACCES,
-    "SecurityException": errno.EACCES,
-    "InvalidToken": errno.EACCES,
-    "ParentNotDirectoryException": errno.ENOTDIR,
-    "FileAlreadyExistsException": errno.EEXIST,
-    "InvalidPathException": errno.EINVAL,
-    "IllegalArgumentException": errno.EINVAL,
-    "NSQuotaExceededException": errno.EDQUOT,
-    "DSQuotaExceededException": errno.EDQUOT,
-    "QuotaByStorageTypeExceededException": errno.EDQUOT,
-}
-# KeyError and ValueError are what the package raises when something other than HDFS answers.
-_PASSING_ERRORS = (requests.RequestException, urllib3.exceptions.HTTPError, KeyError, ValueError)
-
-log = logging.getLogger("guagua")
-logging.getLogger("hdfs").addHandler(logging.NullHandler())
-
-
-class _Client(hdfs.Client):  # type: ignore[misc]
-    def request(self, method: str, operation: str, path: str, **params: Any) -> Any:
-        """Runs a WebHDFS operation that the package lacks, with its failover between name nodes."""
-        return hdfs.client._Request(method).to_method(operation)(self, path, **params)
-
-    def resolve(self, hdfs_path: str) -> str:
-        """Takes a path literally: the package would expand `#LATEST` in it."""
-        return locate(hdfs_path).normal_path
 
 
 class WebHdfs:
     """Is a file system on HDFS, which repeats each failed call for up to `patience` seconds."""
 
     def __init__(self, urls: list[str], options: HdfsOptions, patience: float) -> None:
-        self._urls = urls
-        self._patience = patience
-        self._session = HdfsSession(urls, options)
-        timeout = min(max(patience, 5), 30)
-        self._client = _Client(";".join(urls), timeout=timeout, session=self._session)
+        self._client = HdfsClient(urls, options, patience)
+        self._retry = self._client.retry
 
     def status(self, path: str) -> FileStatus | None:
-        try:
-            return self._retry(path, lambda: _status(path, self._client.status(path)))
-        except (FileNotFoundError, NotADirectoryError):
-            return None
+        found = self._look_up(self._whereabouts(path))
+        return _status(path, found) if found else None
 
     def children(self, path: str) -> list[FileStatus]:
         listing = self._retry(path, lambda: self._client.list(path, status=True))
         return [_status(f"{path.rstrip('/')}/{name}", status) for name, status in listing]
 
     def open(self, path: str) -> BinaryIO:
-        size = self._retry(path, lambda: self._client.status(path)["length"])
-        return io.BufferedReader(_RangeReader(self, path, size), 1 << 18)
+        path = self._whereabouts(path)
+        return io.BufferedReader(_RangeReader(self, path, self._require(path)["length"]), 1 << 18)
 
     def read_range(self, path: str, offset: int, length: int) -> bytes:
         def attempt() -> bytes:
-            with self._client.read(path, offset=offset, length=length) as reply:
-                data: bytes = reply.read()
+            data = self._client.transfer("OPEN", path, offset=offset, length=length)
             if len(data) != length:  # A cut reply can look whole.
                 raise ValueError(f"{len(data)} of {length} bytes arrived at offset {offset}")
             return data
@@ -96,97 +49,101 @@ class WebHdfs:
         size = source.seek(0, os.SEEK_END)
 
         def attempt() -> None:
+            # This finds the active name node. An observer would accept CREATE, and then lag behind.
+            self._client.delete(path)
             source.seek(0)
-            self._client.write(path, iter(lambda: source.read(1 << 20), b""), overwrite=True)
+            chunks = iter(lambda: source.read(1 << 20), b"")
+            self._client.transfer("CREATE", path, chunks, overwrite=True)
             if (stored := self._client.status(path)["length"]) != size:
                 raise ValueError(f"{stored} of {size} bytes were stored")
 
         self._retry(path, attempt)
 
     def rename(self, source: str, target: str) -> None:
-        file_id = self._retry(source, lambda: self._client.status(source)["fileId"])
-
-        def attempt() -> None:
-            try:  # The public `rename` cannot ask for an atomic replace.
-                destination = self._client.resolve(target)
-                self._client.request(
-                    "PUT", "RENAME", source, destination=destination, renameoptions="OVERWRITE"
-                )
-            except hdfs.HdfsError:
-                # An earlier try may have worked, and only its reply been lost.
-                if (self._client.status(target, strict=False) or {}).get("fileId") != file_id:
-                    raise
-
-        self._retry(target, attempt)
+        if (old := self._look_up(target)) and old["type"] == "DIRECTORY":
+            raise OSError(errno.EISDIR, "it is a folder")  # HttpFS would move the file into it.
+        if not self._move(source, target, renameoptions="OVERWRITE"):
+            self._replace_in_steps(source, target)
+        with suppress(OSError, GuaguaError):  # The new file is in place, whatever happens here.
+            self._remove(_aside(target))
 
     def delete(self, path: str) -> None:
-        if self.status(path):
-            self._retry(path, lambda: self._client.delete(path))
+        if _is_hidden(path):
+            self._remove(_aside(path))
+        self._remove(path)
 
     def make_private(self, folder: str) -> None:
         self._retry(folder, lambda: self._client.makedirs(folder, permission="700"))
 
     def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
-        stored: Counter[str] = Counter()
-        # Only a hint, which older name nodes and gateways do not give.
-        with suppress(hdfs.HdfsError, *_PASSING_ERRORS):
-            reply = self._client.request(
+        def attempt() -> Counter[str]:
+            stored: Counter[str] = Counter()
+            reply = self._client.ask(
                 "GET", "GETFILEBLOCKLOCATIONS", path, offset=offset, length=length
             )
-            for block in reply.json()["BlockLocations"]["BlockLocation"]:
+            for block in reply["BlockLocations"]["BlockLocation"]:
                 end = min(offset + length, block["offset"] + block["length"])
                 stored.update(dict.fromkeys(block["hosts"], end - max(offset, block["offset"])))
-        return stored
+            return stored
 
-    @contextmanager
-    def delegated(self) -> Iterator[dict[str, str]]:
-        self.status("/")
-        if not self._session.uses_kerberos:
-            yield dict.fromkeys(self._urls, self._session.token) if self._session.token else {}
-            return
-        client, ended = self._client, threading.Event()
-        get_token = partial(client.request, "GET", "GETDELEGATIONTOKEN", "/")
-        token = self._retry("/", lambda: get_token().json()["Token"]["urlString"])
-        renew_token = partial(client.request, "PUT", "RENEWDELEGATIONTOKEN", "/", token=token)
+        # Only a hint, which older name nodes and gateways do not give.
+        with suppress(OSError, GuaguaError):
+            return self._retry(path, attempt, 0)
+        return Counter()
 
-        def renew() -> None:
-            pause = 0.0
-            while not ended.wait(pause):
-                try:
-                    reply = self._retry("/", lambda: renew_token().json())
-                    pause = max(1, (reply["long"] / 1000 - time.time()) / 3)
-                except (OSError, GuaguaError) as error:
-                    if not ended.is_set():
-                        log.warning("The tasks' HDFS token was not renewed: %s", error)
-                    pause = _RENEWAL_RETRY_SECONDS
+    def tokens(self) -> dict[str, str]:
+        self.status("/")  # Only an answer tells whether the server asks for Kerberos.
+        token = self._client.session.token or self._retry("/", self._client.token)
+        return dict.fromkeys(self._client.urls, token) if token else {}
 
-        threading.Thread(target=renew, daemon=True).start()
+    def _replace_in_steps(self, source: str, target: str) -> None:
+        """Sets the old file aside until the new one has its name, since HttpFS cannot overwrite."""
+        aside = _aside(target)
+        self._require(source)  # A deposed master's file is gone, and it must leave the target be.
+        self._require(target)  # Otherwise the file that lies aside could be the only one.
+        self._remove(aside)
         try:
-            yield dict.fromkeys(self._urls, token)
-        finally:
-            ended.set()
-            with suppress(InputError, hdfs.HdfsError, *_PASSING_ERRORS):  # It expires anyway.
-                client.request("PUT", "CANCELDELEGATIONTOKEN", "/", token=token)
+            if not (self._move(target, aside) and self._move(source, target)):
+                raise OSError(errno.EBUSY, "HDFS refused the rename; look for another writer")
+        except BaseException:
+            with suppress(OSError, GuaguaError):
+                self._move(aside, target)
+            raise
 
-    def _retry(self, path: str, attempt: Callable[[], T]) -> T:
-        deadline, pause = time.monotonic() + self._patience, 0.1
-        while True:
-            try:
-                return attempt()
-            except InputError:
-                raise
-            except (hdfs.HdfsError, *_PASSING_ERRORS) as error:
-                cause = _cause(error)
-                if code := _LASTING_ERRORS.get(getattr(error, "exception", None) or ""):
-                    raise OSError(code, cause) from None
-            if time.monotonic() + pause > deadline:
-                raise MachineError(
-                    f"{path}: HDFS at {', '.join(self._urls)} is unavailable: {cause}. Check the "
-                    "cluster, and its WebHDFS address in HADOOP_CONF_DIR or "
-                    "guagua.hdfs.web.address."
-                )
-            time.sleep(pause)
-            pause = min(2 * pause, 2)
+    def _whereabouts(self, path: str) -> str:
+        """Finds a job's hidden file, such as its commit, even if its writer died between steps."""
+        is_aside = _is_hidden(path) and not self._look_up(path) and self._look_up(_aside(path))
+        return _aside(path) if is_aside else path
+
+    def _move(self, source: str, target: str, **options: str) -> bool:
+        """Tells whether the file has moved. HttpFS ignores the options, and refuses with False."""
+        moving = _identity(self._require(source))
+
+        def has_arrived() -> bool:  # An earlier try may have worked, and only its reply been lost.
+            return _identity(self._look_up(target) or {}) == moving
+
+        options["destination"] = self._client.resolve(target)
+        try:
+            reply = self._retry(
+                target, partial(self._client.ask, "PUT", "RENAME", source, **options)
+            )
+        except FileNotFoundError:
+            if has_arrived():
+                return True
+            raise
+        return reply.get("boolean", True) or has_arrived()
+
+    def _remove(self, path: str) -> None:
+        if self._look_up(path):
+            self._retry(path, lambda: self._client.delete(path))
+
+    def _require(self, path: str) -> dict[str, Any]:
+        return self._retry(path, lambda: self._client.status(path))
+
+    def _look_up(self, path: str) -> dict[str, Any] | None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            return self._require(path)
+        return None
 
 
 class _RangeReader(io.RawIOBase):
@@ -224,12 +181,14 @@ def _status(path: str, status: dict[str, Any]) -> FileStatus:
     return FileStatus(path, is_folder, status["length"], status["modificationTime"])
 
 
-def _cause(error: Exception) -> str:
-    if isinstance(error, requests.Timeout):
-        return "no answer in time"
-    if found := re.search(r"certificate verify failed: ([^(]+)", str(error)):
-        return f"its certificate is not trusted ({found[1].strip(' .')}); see guagua.hdfs.tls.ca"
-    if isinstance(error, requests.ConnectionError):
-        found = re.search(r"\[Errno -?\d+\] ([\w ]+)", str(error))
-        return found[1] if found else "the connection broke"
-    return without_tokens(str(error)).strip().partition("\n")[0][:300].rstrip(".")
+def _identity(status: dict[str, Any]) -> list[int | None]:
+    """Returns what a rename keeps. Some servers give no `fileId`."""
+    return [status.get(name) for name in ("fileId", "modificationTime", "length")]
+
+
+def _aside(path: str) -> str:
+    return hidden_sibling(path, "replaced")
+
+
+def _is_hidden(path: str) -> bool:
+    return path.rpartition("/")[2].startswith(".")

@@ -6,7 +6,8 @@ import threading
 
 
 class Proxy:
-    def __init__(self, port):
+    def __init__(self, port, source="127.0.0.1"):
+        self._source = source, 0
         self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
         self.port, self.cuts = self._listener.getsockname()[1], 0
         self.should_cut = lambda reply: False
@@ -25,7 +26,7 @@ class Proxy:
         with contextlib.suppress(OSError):
             while True:
                 client, _ = self._listener.accept()
-                server = socket.create_connection(("127.0.0.1", self._port))
+                server = socket.create_connection(("127.0.0.1", self._port), None, self._source)
                 for ends in ((client, server, False), (server, client, True)):
                     ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()

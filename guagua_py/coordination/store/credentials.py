@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from guagua_py.errors import InputError
+from guagua_py.secret import read_secret
 
 SECRET_VARIABLE = "GUAGUA_ZK_SECRET"
 
@@ -47,13 +48,7 @@ def find_secret(zookeeper: ZooKeeperOptions) -> str | None:
     """Returns `user:password`, or None if the znodes are to be open, as Java's are."""
     private = private_secret_file(zookeeper.servers)
     source = private if os.path.isfile(private) else zookeeper.secret_file
-    try:
-        secret = Path(source).read_text().strip() if source else os.environ.get(SECRET_VARIABLE)
-    except (OSError, UnicodeDecodeError) as error:
-        raise InputError(f"Cannot read the secret in {source}: {type(error).__name__}.") from None
-    if (source or secret) and ":" not in (secret or ""):
-        raise InputError(f"The secret in {source or SECRET_VARIABLE} must read user:password.")
-    return secret or None
+    return read_secret(source, SECRET_VARIABLE)
 
 
 def client_options(zookeeper: ZooKeeperOptions, secret: str | None) -> dict[str, Any]:

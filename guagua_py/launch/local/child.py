@@ -20,6 +20,7 @@ from guagua_py.errors import describe
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch.roles import new_store, run_launched_role
 from guagua_py.storage import Storage
+from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -39,8 +40,9 @@ class _Pipe(logging.Handler):
 
 
 def _follow_launcher(scratch: str, started: threading.Event) -> None:
-    """Starts the role when an empty line arrives, and ends the process when the input ends."""
-    while sys.stdin.readline():
+    """Starts the role when the job's tokens arrive, and ends the process when the input ends."""
+    while (line := sys.stdin.readline()).endswith("\n"):
+        TOKENS.borrow(json.loads(line))
         started.set()
     shutil.rmtree(scratch, ignore_errors=True)
     os._exit(1)

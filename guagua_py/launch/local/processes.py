@@ -16,6 +16,7 @@ from guagua_py.config import Entry
 from guagua_py.errors import revive
 from guagua_py.launch.local.forks import Fork, can_fork, import_for_forks
 from guagua_py.launch.roles.launcher import Died, Event, Events, Failed, Finished, Progress
+from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
 
 log = logging.getLogger("guagua")
@@ -111,7 +112,7 @@ class ProcessLauncher:
                 process.stdin.write(json.dumps(self._spec).encode() + b"\n")
                 process.stdin.flush()
                 gate.wait()  # `start` or `stop` opens it.
-                process.stdin.write(b"\n")
+                process.stdin.write(json.dumps(TOKENS.lend()).encode() + b"\n")
                 process.stdin.flush()
             for line in process.stdout:
                 match json.loads(line):

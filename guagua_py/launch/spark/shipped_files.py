@@ -17,6 +17,7 @@ from guagua_py.launch.local.processes import thread_limits
 from guagua_py.launch.roles.scratch import new_scratch
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
+from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE, HdfsOptions
 from guagua_py.storage.hadoop_conf import address_settings, write_site
 
 _FILE_KEYS = ("zk.tls.ca", "zk.tls.cert", "zk.tls.key", "hdfs.tls.ca")
@@ -74,6 +75,7 @@ def shipped_files_for(settings: Settings, paths: Sequence[str] = ()) -> Iterator
     options = read_options(JobOptions, settings)
     values = {entry.key: entry.text for entry in settings.entries if entry.key.startswith(PREFIX)}
     values.pop(PREFIX + "zk.secret.file", None)
+    values.pop(PREFIX + "hdfs.secret.file", None)
     values[PREFIX + "worker.number"] = str(options.worker_count)  # Its default is our cores.
     files = {
         key: storage.read(settings[key], _MAX_FILE_BYTES).decode(errors="replace")
@@ -83,6 +85,8 @@ def shipped_files_for(settings: Settings, paths: Sequence[str] = ()) -> Iterator
     variables = {name: os.environ[name] for name in _VARIABLES if name in os.environ}
     if options.zookeeper.servers and (secret := find_secret(options.zookeeper)):
         variables[SECRET_VARIABLE] = secret
+    if secret := read_options(HdfsOptions, settings).secret():
+        variables[HDFS_SECRET_VARIABLE] = secret
     # YARN may run a container as another user.
     variables.setdefault("HADOOP_USER_NAME", getpass.getuser())
     named = re.findall(r"\b(?:s?web)?hdfs:(?://[^/,\s]*|/)", " ".join([*values.values(), *paths]))

@@ -1,10 +1,12 @@
 """Keeps a worker's rows on local disk, so its heap stays small and a restart need not parse."""
 
 import json
+import logging
 import mmap
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -15,6 +17,13 @@ from guagua_py.wire import Array, Arrays, Json, pack, unpack
 from nn.data.columns import Batch, Coded
 
 Summary = tuple[Json, Arrays]
+Stamps = dict[str, tuple[int, int, int]]
+
+_CHUNK_BYTES = 256 << 10
+# This process has written or verified these folders, and need not do so again until they change.
+_trusted: dict[Path, Stamps] = {}
+
+log = logging.getLogger("guagua")
 
 
 def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
@@ -22,22 +31,29 @@ def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
     if found := read_summary(folder):
         return found
     with scratch_errors(folder.parent):
+        if folder.exists():
+            log.warning("The cached rows in %s fail their checksums, and are made again.", folder)
         folder.parent.mkdir(exist_ok=True)
         for stale in folder.parent.glob(folder.name.partition("-")[0] + "-*"):
             shutil.rmtree(stale, ignore_errors=True)
         # The draft has a name of its own, since this worker's predecessor may still be writing.
         draft = Path(tempfile.mkdtemp(prefix=folder.name, dir=folder.parent))
         summary, arrays = fill(draft)
-        (draft / "summary").write_bytes(pack({"sizes": _sizes(draft), "summary": summary}, arrays))
+        stamps = _stamps(draft)
+        content = {"checksums": _checksums(draft, stamps), "summary": summary}
+        (draft / "summary").write_bytes(pack(content, arrays))
         draft.rename(folder)
+        _trusted[folder] = stamps
     return summary, arrays
 
 
 def read_summary(folder: Path) -> Summary | None:
-    """Returns None unless the folder holds a whole cache."""
+    """Returns None unless the folder holds a whole cache, with every byte as it was written."""
     with suppress(OSError, FormatError):
         content, arrays = unpack((folder / "summary").read_bytes())
-        if content["sizes"] == _sizes(folder):
+        stamps = _stamps(folder)
+        if _trusted.get(folder) == stamps or content.get("checksums") == _checksums(folder, stamps):
+            _trusted[folder] = stamps
             return content["summary"], arrays
     return None
 
@@ -52,8 +68,18 @@ def scratch_errors(scratch: Path) -> Iterator[None]:
         ) from error
 
 
-def _sizes(folder: Path) -> dict[str, int]:
-    return {file.name: file.stat().st_size for file in folder.iterdir() if file.name != "summary"}
+def _stamps(folder: Path) -> Stamps:
+    found = {file.name: file.stat() for file in folder.iterdir() if file.name != "summary"}
+    return {name: (stat.st_ino, stat.st_size, stat.st_ctime_ns) for name, stat in found.items()}
+
+
+def _checksums(folder: Path, names: Iterable[str]) -> dict[str, int]:
+    checksums = dict.fromkeys(names, 0)
+    for name in checksums:
+        with (folder / name).open("rb", buffering=0) as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                checksums[name] = zlib.crc32(chunk, checksums[name])
+    return checksums
 
 
 def write_batch(path: Path, batch: Batch) -> None:
