@@ -10,6 +10,7 @@ from pathlib import Path
 
 from guagua_py.launch.zookeeper.java import JavaServer, find_java, free_port, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
+from sandbox.certificates import make_certificate
 from sandbox.hdfs import OPEN_TO_JERSEY, START_SECONDS, Hdfs, new_conf
 
 _PARTS = (
@@ -24,6 +25,8 @@ _PARTS = (
 )
 # Later releases need a library that Maven Central lacks.
 ARTIFACTS = [f"org.apache.knox:gateway-{part}:1.6.1" for part in _PARTS]
+_SERVICES = "org.apache.knox.gateway.services"
+_MASTER_SECRET = "sandbox"
 USER, PASSWORD = getpass.getuser(), "open:sesame"
 
 
@@ -35,7 +38,8 @@ class Knox:
         self._folder = folder
         self._server: JavaServer | None = None
         new_conf(folder / "conf")
-        (folder / "conf/topologies").mkdir()
+        for name in ("topologies", "descriptors", "shared-providers"):
+            (folder / "conf" / name).mkdir()
         site = {"gateway.host": "127.0.0.1", "gateway.port": self._port}
         write_site(folder / "conf/gateway-site.xml", site)
         (folder / "conf/topologies/default.xml").write_text(_topology(behind.web_address))
@@ -45,21 +49,25 @@ class Knox:
         with zipfile.ZipFile(next(jars.glob("gateway-service-definitions-*"))) as jar:
             wanted = [name for name in jar.namelist() if name.startswith("services/webhdfs/")]
             jar.extractall(self._folder / "data", wanted)
-        java = ["-Xmx512m", OPEN_TO_JERSEY, f"-DGATEWAY_HOME={self._folder}", "-cp", f"{jars}/*"]
+        # Only Knox's own distribution has the file that names its services.
+        (services := self._folder / "conf/META-INF/services").mkdir(parents=True)
+        (services / f"{_SERVICES}.GatewayServices").write_text(
+            f"{_SERVICES}.DefaultGatewayServices"
+        )
+        java = ["-Xmx512m", OPEN_TO_JERSEY, f"-DGATEWAY_HOME={self._folder}"]
+        java += ["-cp", f"{self._folder}/conf:{jars}/*"]
         java.insert(0, f"-Dlog4j.configuration={self._folder}/conf/log4j.properties")
-        java[:0] = [
-            f"--add-exports=java.base/sun.security.{p}=ALL-UNNAMED" for p in ("x509", "pkcs")
-        ]
+        store = self._folder / "data/security/keystores/gateway.jks"
+        make_certificate(store, "gateway-identity", _MASTER_SECRET, self.certificate)
         command = [find_java() or "java", *java, "org.apache.knox.gateway.util.KnoxCLI"]
-        command += ["create-master", "--master", "sandbox"]
+        command += ["create-master", "--master", _MASTER_SECRET]
         subprocess.run(command, check=True, capture_output=True, timeout=START_SECONDS)
         log = self._folder / "knox.log"
         self._server = JavaServer([*java, "org.apache.knox.gateway.GatewayServer"], log)
         deadline = time.monotonic() + START_SECONDS
         while time.monotonic() < deadline:
             with suppress(OSError):
-                pem = ssl.get_server_certificate(("127.0.0.1", self._port), timeout=5)
-                self.certificate.write_text(pem)
+                ssl.get_server_certificate(("127.0.0.1", self._port), timeout=5)
                 return
             time.sleep(0.1)
         raise TimeoutError(f"Knox did not start. See {log}.")

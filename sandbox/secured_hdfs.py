@@ -3,14 +3,14 @@
 import os
 import shutil
 import socket
-import subprocess
 import time
 from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from guagua_py.launch.zookeeper.java import find_java, free_port
+from guagua_py.launch.zookeeper.java import free_port
 from guagua_py.storage.hadoop_conf import write_site
+from sandbox.certificates import make_certificate
 from sandbox.hdfs import DATA_NODE, NAME_NODE, START_SECONDS, Hdfs
 from sandbox.kerberos import REALM, Kdc
 
@@ -142,15 +142,7 @@ class SecuredHdfs(Hdfs):
         )
 
     def _make_certificate(self) -> None:
-        store, keytool = self._folder / "keys.jks", Path(find_java() or "").resolve()
-        common = ["-keystore", str(store), "-storepass", _PASSWORD, "-alias", "hdfs"]
-        create = "-genkeypair -keyalg RSA -storetype JKS -dname CN=localhost -ext SAN=dns:localhost"
-        for arguments in (
-            [*create.split(), "-keypass", _PASSWORD],
-            ["-exportcert", "-rfc", "-file", str(self.certificate)],
-        ):
-            command = [str(keytool.with_name("keytool")), *arguments, *common]
-            subprocess.run(command, check=True, capture_output=True, timeout=START_SECONDS)
+        make_certificate(store := self._folder / "keys.jks", "hdfs", _PASSWORD, self.certificate)
         for side in ("server", "client"):
             site = {
                 f"ssl.{side}.{kind}.{name}": value
