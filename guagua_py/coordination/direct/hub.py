@@ -82,7 +82,8 @@ class Hub:
 
         Silence alone proves nothing, since either end may be computing for hours.
         """
-        job, now = self._role.job, (yield Now())
+        job = self._role.job
+        now: float = yield Now()
         (names,) = yield Read([Children(job.znodes.address(self._number))], watch=True)
         earlier, self._complaining_since = self._complaining_since, {}
         for child in numbered(names):

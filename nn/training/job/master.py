@@ -74,7 +74,7 @@ class NNMaster(Master[NNParams]):
         """Merges the workers' profiles into one, which gives the same bits in any grouping."""
         if not all("statistics" in result.notes for result in results):
             return results
-        profile, timing = DataProfile(self._options, self._context.inputs), {}
+        profile, timing = DataProfile(self._options, self._context.inputs), Json()
         with self.stopwatch.phase("merging"):
             for result in results:
                 profile.merge(result)
