@@ -5,11 +5,12 @@ from collections import Counter
 import pytest
 
 from tests.support.simulator import SCENARIOS, run_seeds, simulate
-from tests.support.simulator.applications import Elastic, Star
+from tests.support.simulator.applications import Elastic, Lenient, Star
 from tests.support.simulator.faults import PROCESS_FAULTS
 from tests.support.simulator.scheduler import MESSAGE_FAULTS, STORE_FAULTS
 
-SEEDS = {(Star, "zookeeper"): 3000, (Elastic, "zookeeper"): 1800}
+# A restore is rare on the znodes: a lenient job meets one in about 450 seeds.
+SEEDS = {(Star, "zookeeper"): 3000, (Elastic, "zookeeper"): 1800, (Lenient, "zookeeper"): 1150}
 
 
 @pytest.mark.parametrize(("kind", "transport"), SCENARIOS)
