@@ -1,78 +1,78 @@
-"""One job under 200 random kills, beside the same job without them."""
+"""One default job under kills, freezes and cut links, beside the same job without them.
+
+python -m bench.chaos [FAULTS]
+
+Every role, ZooKeeper server and HDFS daemon has a host of its own, so it needs root.
+"""
 
 import logging
 import random
 import statistics
 import sys
-import time
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 
-from bench.common import Clock, role_processes, row, scratch, write_rows, zookeeper
+from bench.common import row, scratch
+from bench.generated import write_parquet
 from guagua_py import configure, run_job
+from guagua_py.storage import Storage
 from nn.training.application import NNApplication
+from sandbox.cluster import cluster
+from sandbox.faults import Fault, Faults, Outcome
 
-ITERATIONS_PER_KILL = 12
-
-
-class Killer(Clock):
-    def __init__(self, kills: int) -> None:
-        super().__init__()
-        self.random = random.Random(0)
-        self.due = [ITERATIONS_PER_KILL * n + self.random.randrange(4) for n in range(kills, 0, -1)]
-        self.kills: list[tuple[str, int]] = []
-
-    def on_iteration(self, iteration: int, figures: dict[str, Any]) -> None:
-        super().on_iteration(iteration, figures)
-        if self.due and iteration >= self.due[-1]:
-            time.sleep(self.random.random() / 200)  # Anywhere in the round.
-            name, process = self.random.choice(sorted(role_processes().items()))
-            process.kill()
-            self.kills.append((name.split()[0], iteration))
-            self.due.pop()
-
-    def seconds_lost(self, role: str, usual_round: float) -> list[float]:
-        """Over the iterations after each kill, which hold the restart."""
-        span = ITERATIONS_PER_KILL // 2
-        after = {
-            at: min(i for i in self.times if i >= at + span)
-            for name, at in self.kills
-            if name == role
-        }
-        return [
-            self.times[end] - self.times[at] - (end - at) * usual_round for at, end in after.items()
-        ]
+ROWS = 240_000  # Enough for two lanes.
+PASSES_PER_FAULT = 2
+ROLES = ("master-1", "worker-1", "worker-2")
+SESSION_SECONDS = 4
+# One outage in 25 ends a session, and half of those last until a worker's lane has moved.
+OUTAGES = [0.1, 0.2, 0.5, 1] * 12 + [SESSION_SECONDS + 2, SESSION_SECONDS + 8]
 
 
-def main(kills: int = 200) -> None:
+def drawn(count: int, servers: Iterable[str]) -> Iterator[Fault]:
+    chance, hosts = random.Random(0), [*ROLES, *ROLES, *servers]
+    for _ in range(count):
+        kind = chance.choice(("kill", "kill", "freeze", "cut"))
+        if kind == "kill":
+            yield Fault(kind, chance.choice(ROLES))
+        else:
+            yield Fault(kind, chance.choice(hosts), chance.choice(OUTAGES))
+
+
+def print_costs(outcomes: list[Outcome], usual_round: float) -> None:
+    lost = defaultdict(list)
+    for fault, seconds, rounds in outcomes:
+        key = fault.kind, fault.host.rstrip("-012"), fault.seconds > SESSION_SECONDS
+        lost[key].append(seconds - rounds * usual_round - fault.seconds)
+    row(
+        "Fault", "Host", "Ends a session", "Times", "Seconds lost: mean", "Median", "Most"
+    )
+    for key, values in sorted(lost.items()):
+        figures = (f"{f(values):.2f}" for f in (statistics.mean, statistics.median, max))
+        row(*key, len(values), *figures)
+
+
+def main(count: int = 1000) -> None:
     logging.getLogger("guagua").setLevel(logging.ERROR)  # It would announce every restart.
-    with zookeeper() as servers, scratch() as folder:
-        write_rows(folder / "table", 20_000, 10)
-        job = {
-            "input.dir": folder / "table",
-            "zk.servers": servers,
-            "worker.number": 2,
-            "transport": "zookeeper",
-        }
-        job |= {
-            "iteration.count": ITERATIONS_PER_KILL * (kills + 2),
-            "stop.patience": 0,
-            "nn.hidden.nodes": 16,
-            "encode.numbers": "zscore",
-        }
-        calm, killer = Clock(), Killer(kills)
-        for name, listener in (("calm", calm), ("chaos", killer)):
-            run_job(
-                NNApplication,
-                configure(NNApplication, job | {"nn.output": folder / name}),
-                [listener],
-            )
-        if (folder / "calm").read_bytes() != (folder / "chaos").read_bytes():
-            raise SystemExit("The models differ.")
-    print(f"After {len(killer.kills)} kills the model file is the fault-free one, byte for byte.")
-    row("Killed", "Times", "Seconds lost, median", "Most")
-    for role in ("worker", "master"):
-        lost = killer.seconds_lost(role, calm.round_seconds(2))
-        row(role, len(lost), f"{statistics.median(lost):.2f}", f"{max(lost):.2f}")
+    with scratch() as folder, cluster(folder) as hosts:
+        job = write_parquet(folder / "table.parquet", ROWS, numbers=16) | hosts.settings
+        job |= {"input.dir": hosts.upload(folder / "table.parquet"), "worker.number": 2}
+        job |= {"nn.passes": PASSES_PER_FAULT * (count + 20), "stop.patience": 0}
+        job |= {"zk.session.timeout": f"{SESSION_SECONDS}s"}
+
+        def train(name: str, listener: Faults) -> bytes:
+            settings = configure(NNApplication, job | {"nn.output": f"hdfs:///{name}"})
+            return Storage(settings).read(run_job(NNApplication, settings, [listener]), 1 << 30)
+
+        calm, chaos = Faults(hosts), Faults(hosts)
+        with chaos.striking(drawn(count, hosts.servers)):
+            model = train("chaos", chaos)
+        if train("calm", calm) != model or calm.errors != chaos.errors:
+            raise SystemExit("The models or the rounds' errors differ.")
+    last = max(calm.times)
+    usual_round = (calm.times[last] - calm.times[5]) / (last - 5)
+    print(f"After {count} faults, the model file and all {last} rounds are the fault-free ones.")
+    print(f"A fault-free round takes {usual_round:.3f} s.")
+    print_costs(chaos.outcomes, usual_round)
 
 
 if __name__ == "__main__":

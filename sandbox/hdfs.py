@@ -10,6 +10,7 @@ from pathlib import Path
 
 from guagua_py.launch.zookeeper.java import JavaServer, find_java, free_port, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
+from sandbox.network import LOOPBACK, Host
 
 VERSION = "3.4.2"
 ARTIFACTS = [
@@ -32,23 +33,27 @@ def new_conf(conf: Path, pages: Sequence[str] = ()) -> None:
 
 
 class Hdfs:
-    def __init__(self, folder: Path) -> None:
+    def __init__(
+        self, folder: Path, name_host: Host = LOOPBACK, data_host: Host = LOOPBACK
+    ) -> None:
         self.conf = folder / "conf"
         self._folder = folder
+        self._hosts = {NAME_NODE: name_host, DATA_NODE: data_host}
         self.web_port, self.rpc_port = free_port(), free_port()
-        self.web_address = f"http://127.0.0.1:{self.web_port}"
-        self._servers: dict[str, JavaServer] = {}
+        self.web_address = f"http://{name_host.address}:{self.web_port}"
+        self.servers: dict[str, JavaServer] = {}
         new_conf(self.conf, ("hdfs", "datanode", "static"))
         self._core: dict[str, object] = {
-            "fs.defaultFS": f"hdfs://127.0.0.1:{self.rpc_port}",
+            "fs.defaultFS": f"hdfs://{name_host.address}:{self.rpc_port}",
             "hadoop.tmp.dir": folder,
             "ipc.client.connect.retry.interval": 100,
         }
         # HttpFS acts for its callers.
         self._core |= {f"hadoop.proxyuser.{getpass.getuser()}.{n}": "*" for n in ("hosts", "users")}
         self._site: dict[str, object] = {
-            "dfs.namenode.http-address": f"127.0.0.1:{self.web_port}",
-            "dfs.datanode.hostname": "127.0.0.1",
+            "dfs.namenode.http-address": f"{name_host.address}:{self.web_port}",
+            "dfs.namenode.datanode.registration.ip-hostname-check": "false",
+            "dfs.datanode.hostname": data_host.address,
             "dfs.replication": 1,
             "dfs.heartbeat.interval": 1,
             "dfs.namenode.safemode.extension": 0,
@@ -56,7 +61,8 @@ class Hdfs:
             "dfs.namenode.resource.du.reserved": 0,
         }
         self._site |= {
-            f"dfs.datanode.{n}": "127.0.0.1:0" for n in ("address", "http.address", "ipc.address")
+            f"dfs.datanode.{n}": f"{data_host.address}:0"
+            for n in ("address", "http.address", "ipc.address")
         }
         write_site(self.conf / "core-site.xml", self._core)
         write_site(self.conf / "hdfs-site.xml", self._site)
@@ -72,8 +78,12 @@ class Hdfs:
         request = (
             b"GET /jmx?get=Hadoop:service=NameNode,name=NameNodeInfo::Safemode HTTP/1.0\r\n\r\n"
         )
-        self._servers[NAME_NODE].await_answer(
-            self.web_port, request, b'"Safemode" : ""', START_SECONDS
+        self.servers[NAME_NODE].await_answer(
+            self.web_port,
+            request,
+            b'"Safemode" : ""',
+            START_SECONDS,
+            self._hosts[NAME_NODE].address,
         )
 
     def add_data_node(self, host: str, name_node_port: int) -> None:
@@ -87,13 +97,13 @@ class Hdfs:
         }
         flags = [part for item in site.items() for part in ("-D", "{}={}".format(*item))]
         log = self._folder / f"{host}.log"
-        self._servers[host] = JavaServer([*self._java, DATA_NODE, *flags], log)
+        self.servers[host] = JavaServer([*self._java, DATA_NODE, *flags], log)
 
     def kill_first_data_node(self) -> None:
-        self._servers[DATA_NODE].stop()
+        self.servers[DATA_NODE].stop()
 
     def kill_name_node(self) -> None:
-        self._servers[NAME_NODE].stop()
+        self.servers[NAME_NODE].stop()
 
     def set_safe_mode(self, on: bool) -> None:
         self.run("org.apache.hadoop.hdfs.tools.DFSAdmin", "-safemode", "enter" if on else "leave")
@@ -104,12 +114,13 @@ class Hdfs:
         subprocess.run(command, check=True, capture_output=True, timeout=START_SECONDS)
 
     def stop(self) -> None:
-        for server in self._servers.values():
+        for server in self.servers.values():
             server.stop()
 
     def _start(self, main: str, *flags: str, name: str = "") -> None:
         log = self._folder / f"{name or main.rpartition('.')[2]}.log"
-        self._servers[name or main] = JavaServer([*flags, *self._java, main], log)
+        with self._hosts.get(main, LOOPBACK).entered():
+            self.servers[name or main] = JavaServer([*flags, *self._java, main], log)
 
 
 def main() -> None:

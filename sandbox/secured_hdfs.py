@@ -66,7 +66,7 @@ class SecuredHdfs(Hdfs):
 
     def fail_over(self) -> None:
         """Kills the active NameNode, makes the other active, and starts the first as standby."""
-        self._servers[self.active].stop()
+        self.servers[self.active].stop()
         self.active = self.standby
         self._activate()
         self._start(NAME_NODE, f"-Dnode={self.standby}", name=self.standby)

@@ -1,10 +1,12 @@
 """Runs real ZooKeeper servers, alone or as an ensemble, that can be killed and restarted."""
 
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 from guagua_py.launch.zookeeper.java import JavaServer, free_port
 from guagua_py.launch.zookeeper.private import await_serving, find_classpath, start_server
+from sandbox.network import LOOPBACK, Host
 
 
 class Ensemble:
@@ -14,14 +16,17 @@ class Ensemble:
         size: int = 1,
         options: dict[str, object] | None = None,
         flags: tuple[str, ...] = (),
+        hosts: Sequence[Host] = (),
     ) -> None:
+        self._hosts = hosts or [LOOPBACK] * size
         self.ports = [free_port() for _ in range(size)]
-        self.address = ",".join(f"127.0.0.1:{port}" for port in self.ports)
+        self._places = [(self._hosts[n].address, port) for n, port in enumerate(self.ports)]
+        self.address = ",".join(f"{host}:{port}" for host, port in self._places)
         self._folder = folder
         self._flags = flags
         self._options: dict[str, object] = {"initLimit": 120, "syncLimit": 20} | (options or {})
-        for number in range(size if size > 1 else 0):
-            self._options[f"server.{number + 1}"] = f"127.0.0.1:{free_port()}:{free_port()}"
+        for number, host in enumerate(self._hosts if size > 1 else (), 1):
+            self._options[f"server.{number}"] = f"{host.address}:{free_port()}:{free_port()}"
         self.servers: dict[int, JavaServer] = {}
 
     def start(self, *numbers: int) -> None:
@@ -31,14 +36,16 @@ class Ensemble:
             folder = self._folder / str(number)
             folder.mkdir(parents=True, exist_ok=True)
             (folder / "myid").write_text(str(number + 1))
-            options = {"clientPort": self.ports[number]} | self._options
-            self.servers[number] = start_server(find_classpath(), folder, options, *self._flags)
+            address, port = self._places[number]
+            options = {"clientPortAddress": address, "clientPort": port} | self._options
+            with self._hosts[number].entered():
+                self.servers[number] = start_server(find_classpath(), folder, options, *self._flags)
         for number in started:
-            await_serving(self.servers[number], self.ports[number])
+            await_serving(self.servers[number], self.ports[number], self._hosts[number].address)
 
     def leader(self) -> int:
         for number in self.servers:
-            with socket.create_connection(("127.0.0.1", self.ports[number]), 5) as probe:
+            with socket.create_connection(self._places[number], 5) as probe:
                 probe.sendall(b"srvr")
                 if b"Mode: follower" not in probe.makefile("rb").read():
                     return number

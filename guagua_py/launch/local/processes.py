@@ -76,11 +76,14 @@ class ProcessLauncher:
         for follower in self._followers.values():
             follower.join(30)
 
-    def _spawn(self, role: str, attempt: int) -> Process:
+    def _command(self, role: str, attempt: int) -> list[str]:
         # The arguments are for `ps`. Settings travel through the pipe, where others cannot look.
         module = "guagua_py.launch.local.child"
+        return [sys.executable, "-P", "-m", module, *role.split("-"), str(attempt)]
+
+    def _spawn(self, role: str, attempt: int) -> Process:
         return subprocess.Popen(
-            [sys.executable, "-P", "-m", module, *role.split("-"), str(attempt)],
+            self._command(role, attempt),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env=self._environment,

@@ -97,11 +97,13 @@ class JavaServer:
                 start_new_session=True,
             )
 
-    def await_answer(self, port: int, request: bytes, expected: bytes, seconds: float) -> None:
+    def await_answer(
+        self, port: int, request: bytes, expected: bytes, seconds: float, host: str = "127.0.0.1"
+    ) -> None:
         """Waits for the expected answer, since a starting server may accept a client and hang."""
         deadline = time.monotonic() + seconds
         while True:
-            with suppress(OSError), socket.create_connection(("127.0.0.1", port), 0.25) as probe:
+            with suppress(OSError), socket.create_connection((host, port), 0.25) as probe:
                 probe.sendall(request)
                 if expected in probe.makefile("rb").read():
                     return

@@ -76,8 +76,8 @@ def start_server(
     return JavaServer(arguments, folder / "server.log", folder if disposable else None)
 
 
-def await_serving(server: JavaServer, port: int) -> None:
-    server.await_answer(port, b"srvr", b"Mode: ", _START_SECONDS)
+def await_serving(server: JavaServer, port: int, host: str = "127.0.0.1") -> None:
+    server.await_answer(port, b"srvr", b"Mode: ", _START_SECONDS, host)
 
 
 class PrivateZooKeeper:
