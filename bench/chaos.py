@@ -43,9 +43,7 @@ def print_costs(outcomes: list[Outcome], usual_round: float) -> None:
     for fault, seconds, rounds in outcomes:
         key = fault.kind, fault.host.rstrip("-012"), fault.seconds > SESSION_SECONDS
         lost[key].append(seconds - rounds * usual_round - fault.seconds)
-    row(
-        "Fault", "Host", "Ends a session", "Times", "Seconds lost: mean", "Median", "Most"
-    )
+    row("Fault", "Host", "Ends a session", "Times", "Seconds lost: mean", "Median", "Most")
     for key, values in sorted(lost.items()):
         figures = (f"{f(values):.2f}" for f in (statistics.mean, statistics.median, max))
         row(*key, len(values), *figures)

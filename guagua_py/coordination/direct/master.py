@@ -6,12 +6,19 @@ from guagua_py.api import Step
 from guagua_py.coordination.direct.hub import Hub
 from guagua_py.coordination.direct.tree import open_link
 from guagua_py.coordination.protocol.effects import Now, Procedure, Receive
+from guagua_py.coordination.protocol.local_copy import wants_copy, write_copy
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
-from guagua_py.coordination.protocol.snapshots import Pointer, commit_to_file, latest_iteration
+from guagua_py.coordination.protocol.snapshots import Pointer, commit_to_file
 
 _SECONDS_BETWEEN_LOOKS = 1.0
-_COMMIT_COST_FACTOR = 10  # Commits take at most a tenth of the time.
+_COST_FACTOR = 10  # Commits take at most a tenth of the time, and so do copies.
+
+
+def _next_turn(began: float, interval: float) -> Procedure[float]:
+    """Returns when to write again, after a write that has just ended."""
+    now: float = yield Now()
+    return now + (interval and max(interval, _COST_FACTOR * (now - began)))
 
 
 class DirectRounds:
@@ -24,7 +31,7 @@ class DirectRounds:
         self._role = role
         self._job = role.job
         self._hub: Hub | None = None
-        self._next_commit = self._next_look = float("-inf")
+        self._next_commit = self._next_copy = self._next_look = float("-inf")
 
     def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
         hub = self._hub
@@ -53,17 +60,18 @@ class DirectRounds:
             yield from self._hub.advertise()
         if self._hub and not is_last:  # First, so that the workers compute during the commit.
             yield from self._hub.offer(iteration + 1, result)
+        is_new = iteration > role.iteration  # Otherwise the job has only just resumed here.
+        interval = job.options.transport.commit_interval
         if is_last or began >= self._next_commit:
-            if is_last or iteration > (yield from latest_iteration(job.znodes)):
+            if is_last or is_new:
                 snapshot = yield from role.snapshot_of(iteration, step, result)
                 yield from commit_to_file(
                     job, role.lease, snapshot, Pointer(is_last), step.figures, step.state
                 )
-            now = yield Now()
-            interval = job.options.transport.commit_interval
-            self._next_commit = now + (
-                interval and max(interval, _COMMIT_COST_FACTOR * (now - began))
-            )
+            self._next_commit = yield from _next_turn(began, interval)
+        elif wants_copy(role) and began >= self._next_copy:
+            yield from write_copy(role, (yield from role.snapshot_of(iteration, step, result)))
+            self._next_copy = yield from _next_turn(began, interval / 10)
 
     def close(self) -> None:
         if self._hub:

@@ -92,6 +92,8 @@ def _restore(job: Job, snapshot: Snapshot, lease: Lease) -> Procedure[None]:
         [*folders, znodes.constants.node, znodes.constants.chunks]
     )
     yield from lease.commit([*leftovers, *map(Create, folders)])
+    if job.application.is_asynchronous:  # Workers may push before a master has started.
+        yield from ensure(znodes.pushes)
     yield from lease.commit((yield from prepare_write(znodes.constants, snapshot.constants)))
     figures, state = unpack(snapshot.state)
     if job.goes_direct(snapshot.result, state, figures):

@@ -12,6 +12,7 @@ from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, 
 from guagua_py.coordination.protocol.heap import guard_heap
 from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
+from guagua_py.coordination.protocol.local_copy import copy_or
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
@@ -68,8 +69,11 @@ class MasterRole(Role):
             yield from self._register()
             yield from self.roster.open({})
             return None
-        self.iteration = snapshot.iteration
         step = self._decode(snapshot)
+        if snapshot.is_direct and not self.job.is_last(snapshot.iteration, step.result):
+            snapshot = yield from copy_or(self, snapshot)
+            step = self._decode(snapshot)
+        self.iteration = snapshot.iteration
         yield from self.roster.open(step.figures)
         if snapshot.is_direct:
             self._rounds = self._direct_rounds(self)

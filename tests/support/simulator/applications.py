@@ -11,7 +11,7 @@ from guagua_py import Application, Master, Step, Worker
 from guagua_py.api import Draft
 from tests.support.simulator.violations import Violation, require
 
-OUTPUT = "/models/out"
+OUTPUT = "hdfs:///models/out"
 SPLITS, LANES = 5, 3
 
 

@@ -3,6 +3,9 @@
 from guagua_py.errors import InputError, MachineError
 
 
+SCRATCH = "/scratch"
+
+
 class Disk:
     def __init__(self):
         self.files, self.count = {}, 0
@@ -21,7 +24,7 @@ class Disk:
 
     def stage(self, path, content, owner):
         if self.is_full:
-            self.refused.add(path)
+            self.refused |= set() if path.startswith(SCRATCH) else {path}
             raise MachineError(f"Cannot write {path}: No space left on device.")
         self.count += 1
         self.files[f"{path}#{self.count}"] = content

@@ -17,7 +17,7 @@ from guagua_py.errors import GuaguaError, WriteError
 from guagua_py.launch import teardown
 from guagua_py.launch.roles import make_role
 from tests.support.simulator.applications import OUTPUT
-from tests.support.simulator.disk import Disk
+from tests.support.simulator.disk import SCRATCH, Disk
 from tests.support.simulator.scheduler import Scheduler
 from tests.support.simulator.violations import Violation, ViolationError, require
 
@@ -81,7 +81,8 @@ class World:
         # Whoever still lives, or wakes now, must leave what comes after the job alone.
         self.turn, self.disk.files[OUTPUT] = self.scheduler.step, LATER_MODEL
         self._run_until(lambda: not self.scheduler.actors)
-        files, nodes = self.disk.files, self.scheduler.server.nodes.keys()
+        files = {path: x for path, x in self.disk.files.items() if not path.startswith(SCRATCH)}
+        nodes = self.scheduler.server.nodes.keys()
         require(files == {OUTPUT: LATER_MODEL}, Violation.WRONG_FILES, sorted(files))
         require(nodes == {"", znodes.ROOT}, Violation.LEFTOVER_ZNODES, sorted(nodes))
         return model
@@ -130,7 +131,8 @@ class World:
 
     def start(self, name):
         attempt = self.attempts[name] = self.attempts.get(name, 0) + self.has_launcher
-        role = make_role(self.job, Plan(), name, attempt, Path(), self._on_iteration)
+        scratch = Path(SCRATCH, self.scheduler.chance.choice("aab"))  # It may move to a machine b.
+        role = make_role(self.job, Plan(), name, attempt, scratch, self._on_iteration)
         self.scheduler.start(name, role.run(), functools.partial(self._on_end, name))
 
     def replace(self, name):
