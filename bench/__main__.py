@@ -12,7 +12,7 @@ from bench.common import ROOT, row
 from bench.race import HEADINGS, require
 
 RACES = ("default", "identifiers", "kernel", "rounds", "million", "letter", "scoring")
-LONG_RACES = ("transactions",)
+LONG_RACES = ("transactions", "links")
 
 
 def positive(text: str) -> int:
@@ -28,7 +28,7 @@ def parse() -> argparse.Namespace:
         "races",
         nargs="*",
         metavar="RACE",
-        help=f"{', '.join(RACES)}; all by default. Or {LONG_RACES[0]}",
+        help=f"{', '.join(RACES)}; all by default. Or {', '.join(LONG_RACES)}",
     )
     add("--repeats", type=positive, default=5, metavar="N", help="each side's turns (5)")
     add("--torch", metavar="PYTHON", help="the Python of an environment with PyTorch and polars")

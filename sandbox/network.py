@@ -19,13 +19,19 @@ def _libc(function: str, *arguments: int) -> None:
         raise OSError(ctypes.get_errno(), f"{function} failed: {os.strerror(ctypes.get_errno())}")
 
 
+def enter(path: str) -> None:
+    """Moves this thread to a namespace, whose `path` may have come from another process."""
+    with open(path) as namespace:
+        _libc("setns", namespace.fileno(), _CLONE_NEWNET)
+
+
 @contextmanager
 def _returning() -> Iterator[None]:
     with open(_OWN_NAMESPACE) as earlier:
         try:
             yield
         finally:
-            _libc("setns", earlier.fileno(), _CLONE_NEWNET)
+            enter(f"/proc/self/fd/{earlier.fileno()}")
 
 
 class Host:
@@ -46,15 +52,15 @@ class Namespace(Host):
         self.address = address
         with _returning():
             _libc("unshare", _CLONE_NEWNET)
-            self._descriptor = os.open(_OWN_NAMESPACE, os.O_RDONLY)
-        stack.callback(os.close, self._descriptor)
-        self.path = f"/proc/{os.getpid()}/fd/{self._descriptor}"
+            descriptor = os.open(_OWN_NAMESPACE, os.O_RDONLY)
+        stack.callback(os.close, descriptor)
+        self.path = f"/proc/{os.getpid()}/fd/{descriptor}"
         self.run("ip link set lo up")
 
     @contextmanager
     def entered(self) -> Iterator[None]:
         with _returning():
-            _libc("setns", self._descriptor, _CLONE_NEWNET)
+            enter(self.path)
             yield
 
     def run(self, *commands: str) -> None:

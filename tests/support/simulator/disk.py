@@ -2,7 +2,6 @@
 
 from guagua_py.errors import InputError, MachineError
 
-
 SCRATCH = "/scratch"
 
 
