@@ -114,6 +114,12 @@ class Network:
         finally:
             self._switch.run(f"ip link set dev {name} master switch")
 
-    def block(self, name: str, ports: str) -> None:
+    @contextmanager
+    def blocked(self, name: str, ports: str) -> Iterator[None]:
         """Lets no answer out from the host's TCP ports, such as `42000-42099`, like a firewall."""
-        self.host(name).run(f"ip rule add ipproto tcp sport {ports} blackhole")
+        rule = f"ipproto tcp sport {ports} blackhole"
+        self.host(name).run(f"ip rule add {rule}")
+        try:
+            yield
+        finally:
+            self.host(name).run(f"ip rule delete {rule}")

@@ -51,40 +51,45 @@ class Links:
         with roles_on_hosts(self.network, self.folder, shared):
             return rounds.ours(self.servers, {"transport": "direct"}, doubles, count, count // 5)
 
-    def lane_step(self, size: int) -> float:
+    def step(self, size: int, strategy: str) -> float:
         inputs, *hidden, outputs = NETWORKS[size]
         table = np.random.default_rng(0).standard_normal((ROWS, inputs), np.float32)
         labels = pl.Series("y", table[:, : max(2, outputs)].argmax(axis=1))
         pl.DataFrame(table).insert_column(0, labels).write_parquet(self.folder / "table.parquet")
         job = {"input.dir": self.folder / "table.parquet", "nn.output": self.folder / "model"}
-        job |= {"zk.servers": self.servers, "worker.number": 2, "nn.lanes": 2, "nn.threads": 1}
+        job |= {"zk.servers": self.servers, "worker.number": 2, "nn.threads": 1}
         job |= {"encode.numbers": "zscore", "nn.hidden.nodes": hidden, "nn.batch.size": BATCH}
-        job |= {"nn.averaging.steps": STEPS_IN_A_ROUND, "transport": "direct", "stop.patience": 0}
-        job |= {"iteration.count": 7 if len(hidden) > 1 else 50}
+        job |= {"nn.strategy": strategy, "transport": "direct", "stop.patience": 0}
+        job |= {"iteration.count": 100, "input.split.size": 1 << 20}
+        if strategy == "lanes":
+            job |= {"nn.lanes": 2, "nn.averaging.steps": STEPS_IN_A_ROUND}
+            job |= {"iteration.count": 6 if len(hidden) > 1 else 50}
         with roles_on_hosts(self.network, self.folder):
             path = run_job(NNApplication, configure(NNApplication, job), [clock := Clock()])
         check(load_model(path).weights.size == size, "our network is another")
-        return clock.round_seconds(2) / STEPS_IN_A_ROUND
+        return clock.round_seconds(2) / job.get("nn.averaging.steps", 1)
 
     def race(self, megabits: int, size: int) -> Iterator[Result]:
         count = max(6, min(300, megabits * 25_000 // size))
         halved = (size + 1) // 2  # As many bytes as `nn.wire.precision=float32` sends.
-        sides = {
-            "gloo": partial(self.all_reduce, size, count),
+        idle = {
             "in float64": partial(self.round, size, count, {}),
             "in float32": partial(self.round, halved, count, {}),
             "in float32, the master on a worker's host": partial(
                 self.round, halved, count, {"master-1": RANKS[0]}
             ),
-            "ddp": partial(self.ddp_step, size, count),
-            "lanes": partial(self.lane_step, size),
         }
-        times = interleave(sides, self.options.repeats)
-        gloo, ddp, lanes = (times.pop(name) for name in ("gloo", "ddp", "lanes"))
+        steps = {name: partial(self.step, size, name) for name in ("lanes", "gradient_sharing")}
         case = f"{megabits} Mbit/s, {size:,} weights"
-        for name, ours in times.items():
-            yield Result(f"{case}: a round {name}", "An all-reduce", ours, gloo, "ms", TARGET)
-        yield Result(f"{case}: a step of lanes", "A step of DDP", lanes, ddp, "ms", None)
+        for work, sides, theirs, time, target in (
+            ("a round", idle, "An all-reduce", self.all_reduce, TARGET),
+            ("a step of", steps, "A step of DDP", self.ddp_step, None),
+        ):
+            times = interleave(sides | {theirs: partial(time, size, count)}, self.options.repeats)
+            for name in sides:
+                yield Result(
+                    f"{case}: {work} {name}", theirs, times[name], times[theirs], "ms", target
+                )
 
 
 def race(options: Namespace) -> Iterator[Result]:

@@ -2,24 +2,30 @@
 
 import contextlib
 import inspect
+import random
 import textwrap
-from types import CodeType
+from pathlib import Path
 
 import pytest
 
+from guagua_py import Plan
 from guagua_py.coordination.direct import tree
 from guagua_py.coordination.direct.hub import Hub
 from guagua_py.coordination.direct.master import DirectRounds
 from guagua_py.coordination.direct.worker import _DirectWorker
+from guagua_py.coordination.link import Kind, Message
 from guagua_py.coordination.protocol import lifecycle, outputs, snapshots
 from guagua_py.coordination.protocol.lease import Lease
 from guagua_py.coordination.protocol.master import MasterRole
+from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.roster import Roster
 from guagua_py.coordination.protocol.rounds import ZnodeRounds
 from guagua_py.launch import teardown
+from guagua_py.launch.roles import make_role
 from tests.support.simulator import simulate
 from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star, Tree
 from tests.support.simulator.violations import Violation, ViolationError
+from tests.support.simulator.world import Shape, World
 
 
 class Cut:
@@ -34,7 +40,8 @@ class Cut:
             assert source.count(text) == 1, "The safeguard's code has changed."
             source = source.replace(text, replacement)
         module = compile(source, "<cut>", "exec")
-        (code,) = (one for one in module.co_consts if isinstance(one, CodeType))
+        name = self.function.__name__
+        (code,) = (one for one in module.co_consts if getattr(one, "co_name", "") == name)
         whole, self.function.__code__ = self.function.__code__, code
         try:
             yield
@@ -46,23 +53,23 @@ class Cut:
 SAFEGUARDS = {
     "every write checks the lease": (
         Cut(Lease.commit, "in self._proofs", "in self._proofs[1:]"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 323),
+        (Star, "zookeeper", Violation.WRONG_FILES, 675),
     ),
     "a writer proves its lease before it renames": (
         Cut(outputs.publish_file, "yield from lease.commit([])", "pass"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 708),
+        (Star, "zookeeper", Violation.WRONG_FILES, 1144),
     ),
     "a successor deletes staged files": (
         Cut(outputs.discard_staged, "for path in staged", "for path in ()"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 492),
+        (Star, "zookeeper", Violation.WRONG_FILES, 779),
     ),
     "a successor deletes what is half written": (
         Cut(MasterRole._resume, "yield from sweep(znodes, self.lease, self.iteration)", "pass"),
-        (Star, "zookeeper", Violation.NEEDLESS_FAILURE, 28),
+        (Star, "zookeeper", Violation.NEEDLESS_FAILURE, 34),
     ),
     "a worker's writes check the roster": (
         Cut(Lease.commit, "in self._proofs", "in self._proofs[:1]"),
-        (Elastic, "zookeeper", Violation.OTHER_MODEL, 92),
+        (Elastic, "zookeeper", Violation.OTHER_MODEL, 416),
     ),
     "results go with their roster": (
         Cut(Roster.open, "[*outdated, posting]", "[posting]"),
@@ -74,7 +81,7 @@ SAFEGUARDS = {
     ),
     "a full disk only skips a checkpoint": (
         Cut(MasterRole._checkpoint_if_due, "except WriteError", "except ()"),
-        (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 14),
+        (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 94),
     ),
     "a job that could not write keeps its znodes": (
         Cut(teardown._end, "if store_lasts and (", "if False and ("),
@@ -82,7 +89,7 @@ SAFEGUARDS = {
     ),
     "a rerun takes the newer of the two files": (
         Cut(lifecycle._read_checkpoint, "return max(", "return min("),
-        (Elastic, "direct", Violation.LOST_PROGRESS, 29),
+        (Elastic, "direct", Violation.LOST_PROGRESS, 191),
     ),
     "the commit file is written before its znode": (
         Cut(
@@ -92,35 +99,39 @@ SAFEGUARDS = {
             "yield from sweep(",
             "yield from writing; yield from sweep(",
         ),
-        (Star, "direct", Violation.LOST_PROGRESS, 19),
+        (Star, "direct", Violation.LOST_PROGRESS, 20),
+    ),
+    "a job that resumes at its last commit keeps the state's znode": (
+        Cut(snapshots.commit_to_file, "if snapshot.iteration == (", "if None is ("),
+        (Lenient, "direct", Violation.NEEDLESS_FAILURE, 20),
     ),
     "a result needs the awaited ticket": (
         Cut(Hub.take, " and message.ticket == ticket", ""),
-        (Tree, "direct", Violation.OTHER_MODEL, 0),
+        (Tree, "direct", Violation.OTHER_MODEL, 7),
     ),
     "a ticket admits one result": (
         Cut(Hub._give, "next(self._tickets)", "1"),
-        (Asynchronous, "direct", Violation.APPLIED_TWICE, 238),
+        (Asynchronous, "direct", Violation.APPLIED_TWICE, 243),
     ),
     "a straggler's result is dropped": (
         Cut(Hub.take, "self._role.job.takes_pushes(task.iteration)", "True"),
-        (Lenient, "direct", Violation.WRONG_BASE, 5),
+        (Lenient, "direct", Violation.WRONG_BASE, 7),
     ),
     "a lost task or result is asked for again": (
         Cut(_DirectWorker._take, "message.ticket not in (0, self._ticket)", "False"),
-        (Star, "direct", Violation.STALL, 5),
+        (Star, "direct", Violation.STALL, 8),
     ),
     "a worker follows a parent that comes back on the same port": (
         Cut(_DirectWorker._look, "advert != self._advert", "self._advert is None"),
-        (Star, "direct", Violation.NEEDLESS_FAILURE, 0),
+        (Star, "direct", Violation.NEEDLESS_FAILURE, 5),
     ),
     "the link's key depends on the roster": (
         Cut(tree.open_link, " + role.roster.node", ""),
-        (Elastic, "direct", Violation.OTHER_MODEL, 501),
+        (Elastic, "direct", Violation.OTHER_MODEL, 846),
     ),
     "the master heeds complaints": (
         Cut(DirectRounds.collect, "yield from hub.require_contact(quorum.present)", "pass"),
-        (Star, "direct", Violation.UNREPORTED_BLOCK, 4),
+        (Star, "direct", Violation.UNREPORTED_BLOCK, 6),
     ),
     "a worker heeds its children's complaints": (
         Cut(
@@ -128,7 +139,7 @@ SAFEGUARDS = {
             "yield from self._hub.require_contact(self._quorum.present)",
             "pass",
         ),
-        (Tree, "direct", Violation.UNREPORTED_BLOCK, 72),
+        (Tree, "direct", Violation.UNREPORTED_BLOCK, 81),
     ),
     "a worker withdraws its complaint before it computes": (
         Cut(_DirectWorker._take, "yield from self._complain(False)", "pass"),
@@ -154,5 +165,22 @@ def test_without_it_its_own_promise_is_broken(safeguard):
     assert violation_of(kind, transport, seed) is None
 
 
-def test_a_master_resumes_at_a_direct_commit_whose_state_has_chunks():
-    assert violation_of(Lenient, "direct", 1309) is None
+def is_late_result_taken():
+    """A master's successor listens on the same port, and gets an answer to an earlier iteration."""
+    job = World(Shape(Star, "direct", 1, 1, 6, 8, 0), random.Random(0)).new_job()
+    role = make_role(job, Plan(), "master-1", 1, Path(), print)
+    predecessor, successor, quorum = Hub(role, 0, None), Hub(role, 0, None), Quorum(job, 3)
+    for hub, iteration in ((predecessor, 5), (successor, 3)):
+        list(hub.take(Message(Kind.PING, 1, route=b"1"), None))
+        (task,) = hub.offer(iteration, b"weights")
+        if hub is predecessor:
+            answer = task.message._replace(kind=Kind.RESULT)
+    list(successor.take(answer, quorum))
+    return quorum.present == {1}
+
+
+def test_without_random_first_tickets_a_master_takes_its_predecessors_result():
+    """Seeds seldom reach this, since equal tickets mostly stand for the same iteration."""
+    with Cut(Hub.__init__, "1 + secrets.randbits(63)", "1").applied():
+        assert is_late_result_taken()
+    assert not is_late_result_taken()

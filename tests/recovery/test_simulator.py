@@ -1,13 +1,15 @@
 """Seeded faults on both transports. `test_safeguards.py` shows that these runs can fail."""
 
+import random
 from collections import Counter
 
 import pytest
 
 from tests.support.simulator import SCENARIOS, run_seeds, simulate
-from tests.support.simulator.applications import Elastic, Lenient, Star
+from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star
 from tests.support.simulator.faults import PROCESS_FAULTS
 from tests.support.simulator.scheduler import MESSAGE_FAULTS, STORE_FAULTS
+from tests.support.simulator.world import Shape, World
 
 # A restore is rare on the znodes: a lenient job meets one in about 450 seeds.
 SEEDS = {(Star, "zookeeper"): 3000, (Elastic, "zookeeper"): 1800, (Lenient, "zookeeper"): 1150}
@@ -26,3 +28,21 @@ def test_every_run_keeps_every_promise(kind, transport):
 
 def test_a_seed_replays_its_run():
     assert run_seeds(range(30)) == run_seeds(range(30))
+
+
+def test_a_restored_async_job_outlasts_a_master_that_is_slow_to_start():
+    shape = Shape(Asynchronous, "zookeeper", 1, 1, 6, 8, 0, checkpoint_interval=1)
+    world = World(shape, random.Random(0))
+
+    def restore_once_saved(actor):
+        if world.job.files.checkpoint not in world.disk.files:
+            return world.scheduler.step(actor)
+        world.turn = world.scheduler.step
+        world.stop_roles()
+        world.submit(world.lose_zookeeper())
+        master = next(one for one in world.scheduler.actors if one.name == "master-1")
+        master.paused_until = world.scheduler.now + 30
+
+    world.turn = restore_once_saved
+    assert world.run() == b"6 iterations"
+    assert "restored" in world.seen

@@ -87,10 +87,14 @@ class World:
         require(nodes == {"", znodes.ROOT}, Violation.LEFTOVER_ZNODES, sorted(nodes))
         return model
 
+    def new_job(self):
+        job = Job(self.shape.kind(settings_for(self.shape)), self.disk)
+        job.application.size, job.application.drafts = self.shape.size, self.shape.drafts
+        return job
+
     def submit(self, saved=0):
         """Opens the job, which must go on from iteration `saved` or a later one."""
-        self.job = Job(self.shape.kind(settings_for(self.shape)), self.disk)
-        self.job.application.size, self.job.application.drafts = self.shape.size, self.shape.drafts
+        self.job = self.new_job()
         lease = Lease(self.job, SUBMITTER)
 
         def opening():
