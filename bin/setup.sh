@@ -1,7 +1,7 @@
-# Sourced by the other scripts. Makes .venv and installs the project there, with the extras
+# Sourced by the other scripts. Makes .venv$flavour and installs the project there, with the extras
 # named in $extras, unless nothing that the installation depends on has changed.
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-venv=$root/.venv
+venv=$root/.venv${flavour:-}
 stamp=$venv/installed${extras:+-$extras}
 wanted="$root $(cat "$root"/pyproject.toml "$root"/setup.py "$root"/nn/kernels/c/* | cksum)"
 

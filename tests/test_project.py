@@ -100,6 +100,12 @@ def test_one_module_of_the_framework_imports_each_client(library):
     )
 
 
+def test_only_its_own_kernel_imports_torch():
+    found = [*imports("guagua_py"), *imports("nn")]
+    folders = {path.parent for path, module in found if module.split(".")[0] == "torch"}
+    assert folders == {Path("nn/kernels/pytorch")}
+
+
 def test_the_key_reference_is_current_and_whole():
     maker = runpy.run_path(str(ROOT / "docs/make_keys.py"))
     assert (ROOT / "docs/keys.md").read_text() == maker["page"](), "run docs/make_keys.py"

@@ -1,4 +1,7 @@
-"""Offers the NumPy kernel and the C kernels behind one interface."""
+"""Offers the NumPy, C and PyTorch kernels behind one interface."""
+
+from dataclasses import dataclass
+from typing import Annotated
 
 from guagua_py.errors import InputError
 from nn.kernels.fused import FusedKernel, can_run
@@ -7,15 +10,57 @@ from nn.kernels.library import INSTRUCTION_SETS, usable_instruction_sets
 from nn.kernels.operations import Program
 from nn.kernels.reference import NumpyKernel
 
-__all__ = ["KERNEL_NAMES", "Kernel", "Rows", "make_kernel", "require_kernel", "uses_c"]
+__all__ = ["KERNEL_NAMES", "Kernel", "KernelOptions", "Rows", "make_kernel", "uses_c"]
 
-KERNEL_NAMES = ("auto", *INSTRUCTION_SETS, "numpy")
+KERNEL_NAMES = ("auto", *INSTRUCTION_SETS, "numpy", "torch")
 
 
-def require_kernel(choice: str) -> None:
-    usable = ["auto", *usable_instruction_sets(), "numpy"]
-    if choice not in usable:
-        raise InputError(f"guagua.nn.kernel is {choice}, but this machine has {', '.join(usable)}.")
+@dataclass(frozen=True)
+class KernelOptions:
+    """Says where a job computes. Only its workers need PyTorch or a GPU, so only they import it."""
+
+    given: Annotated[str, "nn.kernel"]
+    device: Annotated[str, "nn.device"]
+    products: Annotated[str, "nn.precision"]
+
+    @property
+    def choice(self) -> str:
+        return "torch" if self.given == "auto" and self._needs_torch else self.given
+
+    @property
+    def _needs_torch(self) -> bool:
+        return (self.device, self.products) != ("cpu", "float32")
+
+    def require_valid(self, precision: str) -> None:
+        if self.choice != "torch":
+            _require_built(self.choice)
+            if self._needs_torch:
+                raise InputError(
+                    f"guagua.nn.kernel is {self.choice}, but only torch can run on a GPU or in "
+                    "bfloat16. Leave it unset, or see guagua.nn.device and guagua.nn.precision."
+                )
+        if precision == "float64" and self.products != "float32":
+            raise InputError("guagua.nn.preset trains in float64. Unset guagua.nn.precision.")
+
+    def require_device(self, worker: int) -> None:
+        if self.choice == "torch":
+            from nn.kernels.pytorch.device import open_device
+
+            open_device(self.device, worker, self.products)
+
+    def make(self, program: Program, precision: str, worker: int) -> Kernel:
+        if self.choice != "torch":
+            return make_kernel(program, precision, self.choice)
+        from nn.kernels.pytorch.device import open_device
+        from nn.kernels.pytorch.kernel import TorchKernel
+
+        device = open_device(self.device, worker, self.products)
+        return TorchKernel(program, device, precision, self.products)
+
+    def describe(self, program: Program, precision: str) -> str:
+        if self.choice != "torch":
+            return make_kernel(program, precision, self.choice).name
+        return f"PyTorch ({self.device}, {self.products if precision == 'float32' else precision})"
 
 
 def uses_c(precision: str, choice: str) -> bool:
@@ -23,7 +68,8 @@ def uses_c(precision: str, choice: str) -> bool:
 
 
 def make_kernel(program: Program, precision: str, choice: str = "auto") -> Kernel:
-    require_kernel(choice)
+    """Returns a kernel that needs nothing but the CPU, as scoring does."""
+    _require_built(choice)
     usable = usable_instruction_sets()
     if uses_c(precision, choice) and can_run(program):
         return FusedKernel(program, usable[0] if choice == "auto" else choice)
@@ -31,3 +77,9 @@ def make_kernel(program: Program, precision: str, choice: str = "auto") -> Kerne
     if not usable and precision == "float32":
         kernel.name += ", since the package was installed without a C compiler"
     return kernel
+
+
+def _require_built(choice: str) -> None:
+    usable = ["auto", *usable_instruction_sets(), "numpy"]
+    if choice not in usable:
+        raise InputError(f"guagua.nn.kernel is {choice}, but this machine has {', '.join(usable)}.")

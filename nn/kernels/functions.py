@@ -9,7 +9,7 @@ from guagua_py.wire import Array
 
 LEAK = 0.01
 PLACE_SEED = 0x632BE5AB
-_TINY = 1e-15
+TINY = 1e-15
 
 
 def sigmoid(z: Array) -> Array:
@@ -66,7 +66,7 @@ class Loss:
 
 
 def _log(p: Array) -> Array:
-    return np.log(np.maximum(p, _TINY))
+    return np.log(np.maximum(p, TINY))
 
 
 def _huber(error: Array) -> Array:

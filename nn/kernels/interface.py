@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
+from nn.kernels.adam import AdamRule
 
 
 @dataclass(frozen=True)
@@ -57,6 +58,20 @@ class Trainee:
     """Each level of each embedding has a sum of squared gradients here, as AdaGrad keeps it."""
 
 
+class LaneRound(NamedTuple):
+    """Describes a lane's round to a kernel that draws the batches itself."""
+
+    place: int
+    """This counts the job's lanes from 0."""
+    trainee: Trainee
+    steps: Sequence[Step]
+    """Each names all the rows that it draws from. Only rows and seeds differ between lanes."""
+    first_step: int
+    batch_size: int
+    seed: int
+    """This seeds the shuffles of the rows."""
+
+
 class Kernel(Protocol):
     """Computes outputs and gradients. Threads may share a kernel and the weights it prepared."""
 
@@ -70,3 +85,13 @@ class Kernel(Protocol):
 
     def forward(self, prepared: Any, rows: Rows) -> Array:
         """Returns each row's output sums, before the activation."""
+
+
+@runtime_checkable
+class TrainsLanes(Protocol):
+    """Marks a kernel that is best given all of a worker's lanes at once."""
+
+    def train_lanes(
+        self, lanes: Sequence[LaneRound], rule: AdamRule, count: int, usual_batch: float
+    ) -> list[Array]:
+        """Trains some of a job's `count` lanes. Returns the sums of each one's loss and weight."""

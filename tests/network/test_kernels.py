@@ -23,19 +23,17 @@ from nn.model.compiler import compile_graph, draw_weights
 from nn.training.application import NNApplication
 from nn.training.optim.descent import Descent, DescentOptions
 from tests.support.jobs import ROOT
-from tests.support.networks import LOOKUPS, gradient, plain_encoder, random_rows
+from tests.support.networks import (
+    HEADS,
+    LOOKUPS,
+    gradient,
+    graph_of_every_vertex,
+    plain_encoder,
+    random_rows,
+)
 from tests.support.services import require
 
 ACTIVATIONS = ["linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish"]
-HEADS = [
-    ("regression", "squared"),
-    ("regression", "absolute"),
-    ("regression", "huber"),
-    ("binary", "logistic"),
-    ("binary", "squared"),
-    ("multiclass", "softmax"),
-    ("multiclass", "logistic"),
-]
 
 
 def assert_gradient_is_the_slope(graph, encoder, scale):
@@ -60,22 +58,6 @@ def test_layers_against_finite_differences(activation, task, loss):
     graph = nn.Graph.layered([4, 3], activation, 0.2, [{"loss": loss}])
     scale = {"softmax": 1, "squared": 3 / 2}.get(loss, 3)
     assert_gradient_is_the_slope(graph, plain_encoder(2, 3, task, LOOKUPS), scale)
-
-
-def graph_of_every_vertex(operation):
-    return nn.Graph(
-        [
-            nn.Output("second", "all", ["y1"], weight=0.3),
-            nn.Input("numbers", ["x0", "x1", "r"]),
-            nn.Input("rest", ["x2", "c"]),
-            nn.Embedding("embedded", "c", 3),
-            nn.Dense("wide", "numbers", 5, "tanh", 0.2),
-            nn.Subset("part", "wide", 1, 3),
-            nn.ElementWise("mixed", ["part", "embedded"], operation),
-            nn.Merge("all", ["mixed", "rest", "wide"]),
-            nn.Output("first", "mixed", ["y0"], weight=2),
-        ]
-    )
 
 
 @pytest.mark.parametrize("operation", ["add", "average", "product", "max", "subtract"])

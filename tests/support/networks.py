@@ -2,11 +2,37 @@
 
 import numpy as np
 
+import nn
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Ramps, Standard
 
 LOOKUPS = [Ramps("r", [0, 1, 2, 3, 4, 5], 0.5), Levels("c", ["a", "b", "c"])]
+HEADS = [
+    ("regression", "squared"),
+    ("regression", "absolute"),
+    ("regression", "huber"),
+    ("binary", "logistic"),
+    ("binary", "squared"),
+    ("multiclass", "softmax"),
+    ("multiclass", "logistic"),
+]
+
+
+def graph_of_every_vertex(operation):
+    return nn.Graph(
+        [
+            nn.Output("second", "all", ["y1"], weight=0.3),
+            nn.Input("numbers", ["x0", "x1", "r"]),
+            nn.Input("rest", ["x2", "c"]),
+            nn.Embedding("embedded", "c", 3),
+            nn.Dense("wide", "numbers", 5, "tanh", 0.2),
+            nn.Subset("part", "wide", 1, 3),
+            nn.ElementWise("mixed", ["part", "embedded"], operation),
+            nn.Merge("all", ["mixed", "rest", "wide"]),
+            nn.Output("first", "mixed", ["y0"], weight=2),
+        ]
+    )
 
 
 def plain_encoder(inputs, outputs=1, task="regression", lookups=()):

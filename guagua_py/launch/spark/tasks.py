@@ -192,6 +192,10 @@ def _attempt(task: Task, index: int, placeholder: Iterable[Any]) -> list[Any]:
     list(placeholder)
     context = TaskContext.get()
     assert context
+    if gpus := context.resources().get("gpu"):  # Spark only names them, and hides no others.
+        # A role's process inherits these. The order is that of the discovery script's nvidia-smi.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ",".join(gpus.addresses)
+        os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
     with reported():
         return [task(index, context.attemptNumber() + 1)]
 

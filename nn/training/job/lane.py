@@ -1,7 +1,8 @@
 """Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from guagua_py.wire import Array
 from nn.data.store.sampling import seed_of, shuffled
 from nn.kernels import Kernel, Rows
 from nn.kernels.fused import FusedKernel
-from nn.kernels.interface import Step, Trainee
+from nn.kernels.interface import LaneRound, Step, Trainee, TrainsLanes
 from nn.training.job.learner import Learner
 from nn.training.job.shard import TRAIN, VALIDATE, Shard
 from nn.training.optim import adagrad
@@ -49,18 +50,32 @@ class Lane(Learner):
         self.program, self.bag = spec.program, spec.bag_and_shard(number)[0]
         self._index = shards[0].indexes[TRAIN]
         self._levels: tuple[int, dict[int, Array]] = 0, {}
+        self._batch_seed = seed_of(options.seed, "batches", number)
         self._batch_size = len(self._index)
         if spec.hyper.batch_size and self._batch_size:
             share = len(shards[0].table) / sum(spec.rows["train"])
             self._batch_size = max(1, round(spec.hyper.batch_size * share))
 
+    @staticmethod
+    def train_all(trainees: Mapping["Lane", Trainee]) -> None:
+        """Trains lanes that share a kernel, and all at once if that kernel can."""
+        first = next(iter(trainees))
+        kernel, spec, rule = first._kernel, first._spec, first.descent.fused_rule(2)
+        if not (rule and isinstance(kernel, TrainsLanes)):
+            for lane, trainee in trainees.items():
+                lane.train(trainee)
+            return
+        rounds = {lane: lane._round(trainee) for lane, trainee in trainees.items()}
+        rounds = {lane: own for lane, own in rounds.items() if own.batch_size}
+        usual_batch = (spec.hyper.batch_size or sum(spec.rows["train"])) / spec.hyper.shards
+        totals = kernel.train_lanes(list(rounds.values()), rule, spec.lanes, usual_batch)
+        for (lane, own), sums in zip(rounds.items(), totals, strict=True):
+            lane.loss, lane.weight = sums.tolist()
+            lane.rows = len(own.steps) * own.batch_size
+
     def train(self, trainee: Trainee) -> None:
         """Takes this round's steps, and leaves the average of their weights if one is wanted."""
-        hyper = self._spec.hyper
-        numbers = hyper.steps_of(self.iteration)
-        if hyper.average and len(numbers) > 1:
-            trainee.average = trainee.weights[: self.program.dense_count].copy()
-        shares = _shares(numbers, hyper.decay_at)
+        numbers, shares = self._start(trainee)
         for some, batches in self._batches(numbers):
             steps = list(map(self._step, some, batches, shares))
             self._take(trainee, steps, some)
@@ -77,6 +92,21 @@ class Lane(Learner):
     def validated_levels(self) -> dict[int, Array]:
         return self._levels_in(rows for shard in self._shards for rows in shard.units[VALIDATE])
 
+    def _start(self, trainee: Trainee) -> tuple[range, Iterator[float]]:
+        """Starts the round's average, and returns the steps' numbers and their shares in it."""
+        hyper = self._spec.hyper
+        numbers = hyper.steps_of(self.iteration)
+        if hyper.average and len(numbers) > 1:
+            trainee.average = trainee.weights[: self.program.dense_count].copy()
+        return numbers, _shares(numbers, hyper.decay_at)
+
+    def _round(self, trainee: Trainee) -> LaneRound:
+        numbers, shares = self._start(trainee)
+        steps = list(map(self._step, numbers, repeat(self._index), shares))
+        return LaneRound(
+            self.number - 1, trainee, steps, numbers[0], self._batch_size, self._batch_seed
+        )
+
     def _levels_in(self, parts: Iterable[Rows]) -> dict[int, Array]:
         tables = self.program.embeddings
         seen = {place: np.zeros(table.levels, bool) for place, table in tables.items()}
@@ -87,7 +117,7 @@ class Lane(Learner):
 
     def _batches(self, numbers: range) -> Iterator[tuple[range, Array]]:
         """Yields some steps' numbers at a time, with a line of the shard's rows for each."""
-        size, seed = self._batch_size, seed_of(self._options.seed, "batches", self.number)
+        size, seed = self._batch_size, self._batch_seed
         count = max(1, _ROWS_AT_ONCE // max(size, 1))
         for start in range(0, len(numbers) * bool(size), count):
             some = numbers[start : start + count]

@@ -5,18 +5,20 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property, partial
+from itertools import chain
 from pathlib import Path
 
 from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.read.bad_rows import BadRows
 from nn.data.store.cache import Summary, cached, read_summary, scratch_errors, write_batch
-from nn.kernels import Kernel, make_kernel
+from nn.kernels import Kernel
+from nn.kernels.interface import TrainsLanes
 from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.lane import Lane
 from nn.training.job.learner import count_threads
-from nn.training.job.messages import Report, Task, bundle
+from nn.training.job.messages import Task, bundle
 from nn.training.job.shard import Shard, ShardWriter
 from nn.training.job.strategy import TrainingWorker
 from nn.training.job.worker import NNWorker, digest
@@ -43,7 +45,7 @@ class LaneWorker(NNWorker):
     @cached_property
     def _kernel(self) -> Kernel:
         options, inputs = self._context.options, self._context.inputs
-        return make_kernel(self._spec.program, inputs.precision, options.descent.kernel)
+        return options.descent.kernel.make(self._spec.program, inputs.precision, self._number)
 
     def _answer(self, iteration: int, task: Task, constants: Json) -> NNParams:
         self._constants = constants
@@ -52,11 +54,11 @@ class LaneWorker(NNWorker):
             with self.stopwatch.phase("loading"):
                 self._lanes = self._open_lanes(numbers)
 
-        def work(lane: TrainingWorker) -> Report:
-            return self._work(lane, iteration, task)
-
+        lanes = list(self._lanes.values())
+        groups = [lanes] if isinstance(self._kernel, TrainsLanes) else [[lane] for lane in lanes]
         with self.stopwatch.phase("computing"):
-            reports = list(self._pool.map(work, self._lanes.values()))
+            by_group = self._pool.map(partial(self._work, iteration, task), filter(None, groups))
+            reports = list(chain.from_iterable(by_group))
         return bundle(reports, self._timing())
 
     def _open_lanes(self, numbers: list[int]) -> dict[int, TrainingWorker]:

@@ -15,7 +15,7 @@ from guagua_py.config import Settings
 from guagua_py.keys import CORES
 from guagua_py.wire import Array, Arrays
 from nn.data.store.sampling import seed_of, shuffled
-from nn.kernels import Kernel, Rows, make_kernel
+from nn.kernels import Kernel, Rows
 from nn.kernels.fused import FusedKernel
 from nn.model.model import mean_outputs
 from nn.training.job.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, in_calls
@@ -72,7 +72,7 @@ class Learner:
         self.number, self.settings = number, settings
         self.descent = spec.descent(options, precision)
         self._options, self._spec, self._shards = options, spec, shards
-        self._kernel = kernel or make_kernel(spec.program, precision, options.descent.kernel)
+        self._kernel = kernel or options.descent.kernel.make(spec.program, precision, number)
         self._threads = count_threads(options)
         self._pool = ThreadPoolExecutor(self._threads)
         self._drawn: dict[int, tuple[int, Array]] = {}

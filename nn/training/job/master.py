@@ -14,7 +14,6 @@ from guagua_py.api import Draft, Master, Step
 from guagua_py.errors import GuaguaError, InputError
 from guagua_py.wire import Array, Json
 from nn.formats import model_bytes
-from nn.kernels import make_kernel
 from nn.model.compiler import draw_weights
 from nn.model.model import Model
 from nn.model.monotone import with_signs
@@ -93,8 +92,8 @@ class NNMaster(Master[NNParams]):
             return prepared
         spec, row_scale = prepared.spec, Scale(prepared.peak, prepared.typical_weight)
         self._constants, self._clock = spec.to_json(), time.monotonic()
-        kernel = make_kernel(spec.program, self._context.inputs.precision, options.descent.kernel)
-        for line in (*spec.describe(), f"Kernel: {kernel.name}"):
+        kernel = options.descent.kernel.describe(spec.program, self._context.inputs.precision)
+        for line in (*spec.describe(), f"Kernel: {kernel}"):
             log.info("%s", line)
         weights = start.weights if start else spec.draw_weights(self._draw_weights, options.seed)
         weights = with_signs(weights, spec.program.signs)

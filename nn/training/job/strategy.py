@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from importlib.metadata import EntryPoint, entry_points
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -62,6 +62,13 @@ class TrainingWorker(ABC):
     @abstractmethod
     def work(self, weights: Array, shared: Arrays) -> Contribution:
         """Does one round. Recovery is exact only if it keeps nothing for the next."""
+
+    @classmethod
+    def work_together(
+        cls, workers: Sequence[Self], weights: Array, shared: Arrays
+    ) -> list[Contribution]:
+        """Does the round of several lanes that share a device."""
+        return [worker.work(weights, shared) for worker in workers]
 
 
 class Strategy(ABC):

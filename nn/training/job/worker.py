@@ -18,7 +18,7 @@ from nn.training.job.context import JobContext
 from nn.training.job.learner import Learner
 from nn.training.job.messages import Report, Task, ValidationAnswer
 from nn.training.job.shard import Shard, ShardWriter, open_shard
-from nn.training.job.strategy import TrainingWorker
+from nn.training.job.strategy import Contribution, TrainingWorker
 from nn.training.spec.preparation import Preparation
 from nn.training.spec.profiling import DataProfile
 from nn.training.spec.training_spec import TrainingSpec
@@ -44,6 +44,7 @@ class NNWorker(Worker[NNParams]):
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
         if last is not None:
             return self._answer(iteration, self._read_task(iteration, last), constants)
+        self._context.options.descent.kernel.require_device(self._number)
         with self.stopwatch.phase("loading"):
             notes, arrays = cached(self._parsed, self._parse)
             if constants:
@@ -56,7 +57,7 @@ class NNWorker(Worker[NNParams]):
             with self.stopwatch.phase("loading"):
                 self._worker = self._context.strategy.make_worker(self._load(constants, task))
         with self.stopwatch.phase("computing"):
-            report = self._work(self._worker, iteration, task)
+            (report,) = self._work(iteration, task, [self._worker])
         if self.stopwatch.is_on:
             report = replace(report, timing=self._timing())
         return report.to_params(self._context.options.wire_precision)
@@ -75,10 +76,14 @@ class NNWorker(Worker[NNParams]):
     def _timing(self) -> Json:
         return {f"worker {self._number}": self.stopwatch.drain()} if self.stopwatch.is_on else {}
 
-    def _work(self, worker: TrainingWorker, iteration: int, task: Task) -> Report:
-        learner, request, answer = worker.learner, task.validation, None
-        learner.begin(iteration, task.grid if self._context.strategy.adds_up else None)
-        sent = worker.work(task.weights, task.shared)
+    def _work(self, iteration: int, task: Task, workers: Sequence[TrainingWorker]) -> list[Report]:
+        for worker in workers:
+            worker.learner.begin(iteration, task.grid if self._context.strategy.adds_up else None)
+        sent = workers[0].work_together(workers, task.weights, task.shared)
+        return [self._report(task, w.learner, one) for w, one in zip(workers, sent, strict=True)]
+
+    def _report(self, task: Task, learner: Learner, sent: Contribution) -> Report:
+        request, answer = task.validation, None
         if request and learner.number in request.workers:
             sums = learner.validate(task.weights if request.weights is None else request.weights)
             answer = ValidationAnswer(request.iteration, [learner.number], sums)

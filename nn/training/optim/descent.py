@@ -8,7 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
-from nn.kernels import uses_c
+from nn.kernels import KernelOptions, uses_c
 from nn.kernels.adam import AdamRule, step_adam
 from nn.kernels.operations import Program
 from nn.model.monotone import with_signs
@@ -34,7 +34,7 @@ class DescentOptions:
     clip: Annotated[float, "nn.gradient.clip"]
     schedule: Annotated[str, "nn.rate.schedule"]
     warmup: Annotated[int, "nn.rate.warmup"]
-    kernel: Annotated[str, "nn.kernel"]
+    kernel: KernelOptions
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Descent:
         self._is_penalised = self.program.penalised[: self.size]
         # float32 halves the state that is committed with every iteration.
         self._type = "float64" if self._rule.takes_sums else self.precision
-        self._uses_c = uses_c(self._type, options.kernel)
+        self._uses_c = uses_c(self._type, options.kernel.choice)
 
     def rate(self, iteration: int) -> float:
         """Returns the learning rate of an iteration. Iteration 2 makes the first update."""

@@ -24,6 +24,8 @@ def with_implied_defaults(settings: Settings) -> Settings:
         defaults["encode.categories"] = "onehot"
     if settings["encode.categories"] == "embedding":
         defaults["encode.max.levels"] = MAX_CATEGORIES
+    if settings["nn.device"] == "cuda":  # One card runs all lanes at once.
+        defaults["worker.number"] = 1
     settings = settings.with_defaults(defaults)
     # A full batch is one sum over all rows, and lanes cannot leave stragglers out.
     if settings["nn.batch.size"] == 0 or settings["min.workers.ratio"] < 1:

@@ -19,7 +19,6 @@ from nn.data.read.source import Snapshot, Source
 from nn.data.read.table import Table
 from nn.data.read.table_files import TableFiles, find_files
 from nn.formats import model_file, read_model
-from nn.kernels import require_kernel
 from nn.model.compiler import MAX_WEIGHTS
 from nn.model.graph import Graph
 from nn.model.model import Model
@@ -135,7 +134,7 @@ def _read_graph(storage: Storage, path: str | None) -> Json | None:
 
 
 def make_plan(options: TrainingOptions, inputs: Inputs, start: Model | None, output: str) -> Plan:
-    require_kernel(options.descent.kernel)
+    options.descent.kernel.require_valid(inputs.precision)
     files = [file for source in inputs.sources.values() for file in source.files]
     if canonical(output) in {canonical(file.path) for file in files}:
         raise InputError(f"guagua.nn.output ({output}) is one of the input files.")

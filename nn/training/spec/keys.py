@@ -54,7 +54,12 @@ NETWORK_KEYS = (
         "A model to go on from. It brings its network and preprocessing."),
     Key("nn.seed", integer(0, 2**63 - 1), 0,
         "Seeds the weights, the batches and the validation rows."),
-    Key("nn.kernel", choice(*KERNEL_NAMES), "auto", "`auto` takes the fastest that the CPU has."),
+    Key("nn.kernel", choice(*KERNEL_NAMES), "auto",
+        "`auto` takes the fastest that the CPU has, but `torch` for a GPU or for bfloat16."),
+    Key("nn.device", choice("cpu", "cuda"), "cpu",
+        "With `cuda`, each worker trains on one GPU, and `worker.number` is 1 unless it is set."),
+    Key("nn.precision", choice("float32", "bfloat16"), "float32",
+        "Of the hidden layers' products in training. Weights, sums and scores stay in float32."),
     Key("nn.threads", integer(1, 1024), None,
         "Threads in each worker. If unset, twice its share of the cores, so that a slow worker "
         "gets those of the others; under Spark, its share. It never changes the result.",

@@ -5,6 +5,7 @@ that a round touches or validates do: each lane says beforehand which those are.
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -25,6 +26,17 @@ class _Worker(TrainingWorker):
     learner: Lane
 
     def work(self, weights: Array, shared: Arrays) -> Contribution:
+        return self.work_together([self], weights, shared)[0]
+
+    @classmethod
+    def work_together(
+        cls, workers: Sequence[Self], weights: Array, shared: Arrays
+    ) -> list[Contribution]:
+        trainees = {worker: worker._unpack(weights, shared) for worker in workers}
+        Lane.train_all({worker.learner: trainee for worker, trainee in trainees.items()})
+        return [worker._pack(one, bool(weights.size)) for worker, one in trainees.items()]
+
+    def _unpack(self, weights: Array, shared: Arrays) -> Trainee:
         lane, program = self.learner, self.learner.program
         given = group_of(str(lane.bag), shared)
         trainee = Trainee(
@@ -37,14 +49,17 @@ class _Worker(TrainingWorker):
         else:
             trainee.weights[: program.dense_count] = given["weights"]
             _put_levels(program, trainee, given)
-        lane.train(trainee)
+        return trainee
+
+    def _pack(self, trainee: Trainee, is_first_round: bool) -> Contribution:
+        lane, program = self.learner, self.learner.program
         sent = in_group("state", trainee.state)
         sent["weights"] = trainee.weights[: program.dense_count]
         if trainee.average is not None:
             sent["average"] = trainee.average
         sent |= _take_levels(program, trainee, lane.levels_of(lane.iteration))
         sent |= {f"next/{place}": a for place, a in lane.levels_of(lane.iteration + 1).items()}
-        if weights.size:
+        if is_first_round:
             sent |= {f"validated/{place}": a for place, a in lane.validated_levels().items()}
         return Contribution(arrays=sent)
 
