@@ -46,3 +46,7 @@ def test_a_restored_async_job_outlasts_a_master_that_is_slow_to_start():
     world.turn = restore_once_saved
     assert world.run() == b"6 iterations"
     assert "restored" in world.seen
+
+
+def test_a_session_lost_in_a_step_that_outlasts_the_timeout_costs_only_a_rerun():
+    assert "session lost in a slow step" in simulate(Asynchronous, "direct", 74237)

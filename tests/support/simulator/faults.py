@@ -49,7 +49,7 @@ class Faults:
         if is_role and fault in PROCESS_FAULTS:
             return self._strike(actor, fault)
         if type(actor.effect) is Call:
-            actor.paused_until = self._scheduler.now + self._duration(actor.effect)
+            actor.paused_until = self._scheduler.now + self._duration(actor)
         self._scheduler.step(actor, fault)
 
     def _rolls(self, probability):
@@ -62,12 +62,14 @@ class Faults:
     def _has(self, path):
         return path in self._scheduler.server.nodes
 
-    def _duration(self, call):
-        may_be_slow = self._slow_steps and call.function.func.__name__ == "compute"
+    def _duration(self, actor):
+        may_be_slow = self._slow_steps and actor.effect.function.func.__name__ == "compute"
         if may_be_slow and self._world.committed() and self._chance.random() < 0.5:
             self._slow_steps -= 1
             self._world.seen.add("slow")
-            return 1.1 * self._world.shape.recovery_seconds
+            seconds = 1.1 * self._world.shape.recovery_seconds
+            self._world.slow[actor] = self._scheduler.now + seconds
+            return seconds
         # Work takes time, or no job would last until the master looks for new workers.
         return self._world.shape.kind.is_elastic * self._chance.random()
 

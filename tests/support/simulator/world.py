@@ -66,6 +66,8 @@ class World:
         self.has_launcher = chance.random() < 0.5
         self.attempts, self.gone, self.rosters = {}, set(), set()
         self.published, self.seen = set(), set()
+        self.slow = {}
+        """Each actor here computes for longer than `recovery.timeout`, until that time."""
         self.failure, self.announced_at, self.blocked_at = None, 0.0, None
         self.is_done = self.is_over = False
 
@@ -198,4 +200,11 @@ class World:
         named = BLOCKED.match(str(error))
         if self.blocked_at is not None and named and cut_off & {int(named[1]), None}:
             return "blocked port"
+        # A known limit: a role can ask for its lease again only once it has finished computing.
+        for actor, until in self.slow.items():
+            is_unseen = actor.store.session not in self.scheduler.server.sessions
+            name = actor.name.replace("-", " ") if "worker" in actor.name else "the master"
+            is_named = str(error).startswith("No sign of") and name in str(error)
+            if is_unseen and is_named and self.scheduler.now < until:
+                return "session lost in a slow step"
         raise ViolationError(Violation.NEEDLESS_FAILURE, str(error)) from error
