@@ -1,5 +1,6 @@
 """A made-up table with a rough signal and noisy labels, so that a default job keeps learning."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -31,3 +32,14 @@ def write_parquet(path: Path, rows: int, numbers: int = 50, identifiers: int = 0
     writer.close()
     categorical = {"input.categorical": "merchant"} if identifiers else {}
     return {"input.dir": path, "input.label": "y"} | categorical
+
+
+def write_for_network(path: Path, rows: int, sizes: Sequence[int]) -> dict:
+    """Writes rows that a network of these sizes can learn, and returns a job's settings for it."""
+    inputs, *hidden, outputs = sizes
+    values = np.random.default_rng(0).standard_normal((inputs, rows), np.float32)
+    columns = {f"x{number}": column for number, column in enumerate(values)}
+    labels = values[: max(2, outputs)].argmax(axis=0)
+    pq.write_table(pa.table({"y": labels} | columns), path, row_group_size=max(1, rows // 8))
+    job = {"input.dir": path, "input.label": "y", "input.split.size": 1 << 20}
+    return job | {"encode.numbers": "zscore", "nn.hidden.nodes": hidden, "stop.patience": 0}

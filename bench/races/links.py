@@ -9,10 +9,8 @@ from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 
-import numpy as np
-import polars as pl
-
 from bench.common import Clock, interleave, run, scratch
+from bench.generated import write_for_network
 from bench.race import Result, check, peer, threads
 from bench.races import rounds
 from guagua_py import configure, run_job
@@ -43,7 +41,9 @@ class Links:
         return seconds
 
     def ddp_step(self, size: int, count: int) -> float:
-        seconds, first, last = self.gloo("torch_steps", count, BATCH // 2, *NETWORKS[size])
+        seconds, first, last = self.gloo(
+            "torch_steps", "ddp", "float32", count, BATCH // 2, *NETWORKS[size]
+        )
         check(last < first, "DDP's loss does not fall")
         return seconds
 
@@ -52,18 +52,13 @@ class Links:
             return rounds.ours(self.servers, {"transport": "direct"}, doubles, count, count // 5)
 
     def step(self, size: int, strategy: str) -> float:
-        inputs, *hidden, outputs = NETWORKS[size]
-        table = np.random.default_rng(0).standard_normal((ROWS, inputs), np.float32)
-        labels = pl.Series("y", table[:, : max(2, outputs)].argmax(axis=1))
-        pl.DataFrame(table).insert_column(0, labels).write_parquet(self.folder / "table.parquet")
-        job = {"input.dir": self.folder / "table.parquet", "nn.output": self.folder / "model"}
-        job |= {"zk.servers": self.servers, "worker.number": 2, "nn.threads": 1}
-        job |= {"encode.numbers": "zscore", "nn.hidden.nodes": hidden, "nn.batch.size": BATCH}
-        job |= {"nn.strategy": strategy, "transport": "direct", "stop.patience": 0}
-        job |= {"iteration.count": 100, "input.split.size": 1 << 20}
+        job = write_for_network(self.folder / "table.parquet", ROWS, NETWORKS[size])
+        job |= {"nn.output": self.folder / "model", "zk.servers": self.servers, "nn.threads": 1}
+        job |= {"nn.strategy": strategy, "transport": "direct", "worker.number": 2}
+        job |= {"nn.batch.size": BATCH, "iteration.count": 100}
         if strategy == "lanes":
             job |= {"nn.lanes": 2, "nn.averaging.steps": STEPS_IN_A_ROUND}
-            job |= {"iteration.count": 6 if len(hidden) > 1 else 50}
+            job |= {"iteration.count": 6 if size > 100_000 else 50}
         with roles_on_hosts(self.network, self.folder):
             path = run_job(NNApplication, configure(NNApplication, job), [clock := Clock()])
         check(load_model(path).weights.size == size, "our network is another")
