@@ -16,6 +16,7 @@ from nn.kernels.adam import AdamRule
 from nn.kernels.interface import LaneRound, Step, Trainee
 from nn.kernels.pytorch import batches, network
 from nn.kernels.pytorch import device as devices
+from nn.kernels.pytorch.descent import Trainees
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from tests.support.networks import (
@@ -180,3 +181,17 @@ def test_rows_leave_the_device_with_their_lane(device, monkeypatch):
     assert len(tables._copies) == 1
     del rows
     assert not tables._copies
+
+
+def test_a_step_reads_nothing_back_and_uses_no_tensor_of_the_host():
+    """The meta device holds no values, and refuses to be mixed with another."""
+    lanes, meta = Lanes(), torch.device("meta")
+    program, first = replace(lanes.program, signs=lanes.program.penalised), lanes.rounds[0]
+    on_meta = network.Network(program, meta, "float32", "bfloat16")
+    trainees = Trainees(on_meta, lanes.RULE, {1: first.trainee}, 2)
+    seeds, sizes = torch.zeros(2, dtype=torch.int64, device=meta), torch.ones(2, 1, device=meta)
+    rows = torch.empty(2, 5, program.row_width, device=meta)
+    strip = network.Strip(rows, seeds.new_zeros(2, 5))
+    trainees.step(first.steps[0], [strip, strip], seeds, sizes)
+    with pytest.raises(NotImplementedError, match="meta tensor"):
+        trainees.finish()

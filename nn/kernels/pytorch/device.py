@@ -13,7 +13,7 @@ from guagua_py.errors import MachineError
 from guagua_py.wire import Array
 
 WORKING_BYTES = 2 << 30
-"""This holds any network's lanes in training and a strip of rows, as they are sized to fit."""
+"""A group of lanes and a strip of rows are sized to fit in this, whatever the network."""
 
 
 def open_device(kind: str, worker: int, precision: str) -> torch.device:

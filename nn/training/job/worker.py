@@ -30,6 +30,7 @@ class NNWorker(Worker[NNParams]):
         # A cache is valid for these very files and settings only.
         self._key = digest(context.inputs.to_json(), context.strategy.settings.decisive())
         self._worker: TrainingWorker | None = None
+        self._has_device = False
 
     @property
     def _splits(self) -> Mapping[str, Sequence[int]]:
@@ -42,9 +43,11 @@ class NNWorker(Worker[NNParams]):
         return self._scratch / f"parsed-{self._key}-{digest(self._splits)}"
 
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
+        if not self._has_device:
+            self._context.options.descent.kernel.require_device(self._number)
+            self._has_device = True
         if last is not None:
             return self._answer(iteration, self._read_task(iteration, last), constants)
-        self._context.options.descent.kernel.require_device(self._number)
         with self.stopwatch.phase("loading"):
             notes, arrays = cached(self._parsed, self._parse)
             if constants:
