@@ -64,13 +64,16 @@ def main(count: int = 1000) -> None:
         calm, chaos = Faults(hosts), Faults(hosts)
         with chaos.striking(drawn(count, hosts.servers)):
             model = train("chaos", chaos)
-        if train("calm", calm) != model or calm.errors != chaos.errors:
-            raise SystemExit("The models or the rounds' errors differ.")
+        is_same = train("calm", calm) == model
     last = max(calm.times)
     usual_round = (calm.times[last] - calm.times[5]) / (last - 5)
-    print(f"After {count} faults, the model file and all {last} rounds are the fault-free ones.")
     print(f"A fault-free round takes {usual_round:.3f} s.")
     print_costs(chaos.outcomes, usual_round)
+    wrong, unseen = sorted(chaos.errors - calm.errors), sorted(calm.times.keys() - chaos.times)
+    print(f"After {count} faults the model file is {'the same' if is_same else 'ANOTHER'}.")
+    print(f"Of {last} rounds, {len(wrong)} had another error, and {unseen} were not announced.")
+    if wrong or not is_same:
+        raise SystemExit(f"The job is not the fault-free one. The first wrong rounds: {wrong[:3]}")
 
 
 if __name__ == "__main__":

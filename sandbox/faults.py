@@ -35,15 +35,18 @@ class Faults(Listener):
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._changed, self._is_over = cluster, Condition(), False
+        self._furthest = 0
         self.outcomes: list[Outcome] = []
         self.times: dict[int, float] = {}
         self.errors: set[tuple[int, float]] = set()
-        """A replayed iteration is here twice if its training error differed."""
+        """A replayed iteration is here twice if its training error differed. One is missing if its
+        master failed between saving and announcing it."""
 
     def on_iteration(self, iteration: int, figures: dict[str, Any]) -> None:
         with self._changed:
             self.times.setdefault(iteration, time.perf_counter())
             self.errors.add((iteration, figures["train_error"]))
+            self._furthest = max(self._furthest, iteration)
             self._changed.notify()
 
     @contextmanager
@@ -72,11 +75,13 @@ class Faults(Listener):
 
     def _await_rounds(self, count: int) -> int:
         with self._changed:
-            goal = max(self.times, default=0) + count
-            self._changed.wait_for(lambda: self._is_over or goal in self.times, _PATIENCE_SECONDS)
-            if goal not in self.times:
+            goal = self._furthest + count
+            self._changed.wait_for(
+                lambda: self._is_over or self._furthest >= goal, _PATIENCE_SECONDS
+            )
+            if self._furthest < goal:
                 raise TimeoutError(f"The job ended or stalled after {len(self.outcomes)} faults.")
-            return goal
+            return self._furthest
 
     def _strike(self, fault: Fault) -> None:
         send = self._cluster.signal

@@ -60,7 +60,7 @@ def test_kills_freezes_and_cut_links_leave_the_fault_free_model(hosts, job):
         model = train(job, "chaos", chaos)
     assert [outcome.fault for outcome in chaos.outcomes] == FAULTS
     assert model == train(job, "calm", calm)
-    assert chaos.errors == calm.errors
+    assert chaos.errors <= calm.errors
 
 
 def test_a_firewall_before_the_direct_ports_is_named_in_time(hosts, job):
