@@ -48,5 +48,6 @@ def test_a_restored_async_job_outlasts_a_master_that_is_slow_to_start():
     assert "restored" in world.seen
 
 
-def test_a_session_lost_in_a_step_that_outlasts_the_timeout_costs_only_a_rerun():
-    assert "session lost in a slow step" in simulate(Asynchronous, "direct", 74237)
+@pytest.mark.parametrize("seed", [74237, 218567], ids=["expired", "evicted"])
+def test_a_lease_lost_in_a_step_that_outlasts_the_timeout_costs_only_a_rerun(seed):
+    assert "lease lost in a slow step" in simulate(Asynchronous, "direct", seed)

@@ -201,10 +201,11 @@ class World:
         if self.blocked_at is not None and named and cut_off & {int(named[1]), None}:
             return "blocked port"
         # A known limit: a role can ask for its lease again only once it has finished computing.
+        holders = {node.owner for node in self.scheduler.server.nodes.values()}
         for actor, until in self.slow.items():
-            is_unseen = actor.store.session not in self.scheduler.server.sessions
+            is_unseen = actor.store.session not in holders
             name = actor.name.replace("-", " ") if "worker" in actor.name else "the master"
             is_named = str(error).startswith("No sign of") and name in str(error)
             if is_unseen and is_named and self.scheduler.now < until:
-                return "session lost in a slow step"
+                return "lease lost in a slow step"
         raise ViolationError(Violation.NEEDLESS_FAILURE, str(error)) from error
