@@ -6,12 +6,11 @@ from collections import Counter
 import pytest
 
 from tests.support.simulator import SCENARIOS, run_seeds, simulate
-from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star
+from tests.support.simulator.applications import Asynchronous, Auditor, Elastic, Lenient, Star
 from tests.support.simulator.faults import PROCESS_FAULTS
 from tests.support.simulator.scheduler import MESSAGE_FAULTS, STORE_FAULTS
 from tests.support.simulator.world import Shape, World
 
-# A restore is rare on the znodes: a lenient job meets one in about 450 seeds.
 SEEDS = {(Star, "zookeeper"): 3000, (Elastic, "zookeeper"): 1800, (Lenient, "zookeeper"): 1150}
 
 
@@ -22,6 +21,11 @@ def test_every_run_keeps_every_promise(kind, transport):
     expected = {*PROCESS_FAULTS, *STORE_FAULTS, "restored", "full disk"}
     if transport == "direct":
         expected |= {*MESSAGE_FAULTS, "partition", "blocked port", "slow"}
+    # Some faults are rare: on the znodes, a job may meet a restore once in 450 seeds.
+    for seed in range(count, count + 3000):
+        if expected <= seen.keys():
+            break
+        seen.update(simulate(kind, transport, seed))
     assert expected - seen.keys() == set()
     assert not kind.is_elastic or seen["lanes moved"] > count / 9
 
@@ -48,6 +52,20 @@ def test_a_restored_async_job_outlasts_a_master_that_is_slow_to_start():
     assert "restored" in world.seen
 
 
-@pytest.mark.parametrize("seed", [74237, 218567], ids=["expired", "evicted"])
+@pytest.mark.parametrize("seed", [74237, 218567, 738551], ids=["expired", "evicted", "master"])
 def test_a_lease_lost_in_a_step_that_outlasts_the_timeout_costs_only_a_rerun(seed):
-    assert "lease lost in a slow step" in simulate(Asynchronous, "direct", seed)
+    assert "lease lost in a slow step" in run_seeds([seed])
+
+
+@pytest.mark.parametrize("seed", [659557, 819106])
+def test_a_deposed_master_cannot_commit_the_pushes_meant_for_its_successor(seed, monkeypatch):
+    slips, merge = [], Auditor.merge
+
+    def noting(self, *arguments):
+        step = merge(self, *arguments)
+        slips.append(getattr(step, "figures", {}).get("slip"))
+        return step
+
+    monkeypatch.setattr(Auditor, "merge", noting)
+    run_seeds([seed])
+    assert "WRONG_BASE" in slips

@@ -9,7 +9,7 @@ import numpy as np
 
 from guagua_py import Application, Master, Step, Worker
 from guagua_py.api import Draft
-from tests.support.simulator.violations import Violation, require
+from tests.support.simulator.violations import Violation, ViolationError
 
 OUTPUT = "hdfs:///models/out"
 SPLITS, LANES = 5, 3
@@ -81,7 +81,11 @@ class LaneHasher(Hasher):
 
 
 class Auditor(Hasher):
-    """No two runs are equal, so the master checks each result against its own history."""
+    """No two runs are equal, so the master checks each result against its own history.
+
+    A deposed master may read results meant for its successor, but cannot commit the step. So a
+    slip is noted in its step, and counts once the job goes on from there.
+    """
 
     serials = itertools.count(10**12)
     takes_stale = False
@@ -93,16 +97,23 @@ class Auditor(Hasher):
     def merge(self, iteration, results, last):
         if isinstance(step := super().merge(iteration, results, last), Draft):
             return step
-        applied, history = (last.figures["applied"], last.figures["history"]) if last else ([], [])
+        applied, history = self.audited(last) if last else ([], [])
+        figures = {"applied": list(applied), "history": [*history, step.figures["digest"]]}
         for serial, base in (json.loads(result.data) for result in results if last):
-            require(serial not in applied, Violation.APPLIED_TWICE)
-            require(base in (history if self.takes_stale else history[-1:]), Violation.WRONG_BASE)
-            applied = [*applied, serial]
-        history = [*history, step.figures["digest"]]
-        return replace(step, figures={"applied": applied, "history": history})
+            if serial in figures["applied"]:
+                figures.setdefault("slip", Violation.APPLIED_TWICE.name)
+            if base not in (history if self.takes_stale else history[-1:]):
+                figures.setdefault("slip", Violation.WRONG_BASE.name)
+            figures["applied"].append(serial)
+        return replace(step, figures=figures)
+
+    def audited(self, last):
+        if slip := last.figures.get("slip"):
+            raise ViolationError(Violation[slip])
+        return last.figures["applied"], last.figures["history"]
 
     def output(self, last):
-        return b"%d iterations" % len(last.figures["history"])
+        return b"%d iterations" % len(self.audited(last)[1])
 
 
 class PushAuditor(Auditor):

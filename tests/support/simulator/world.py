@@ -22,6 +22,7 @@ from tests.support.simulator.scheduler import Scheduler
 from tests.support.simulator.violations import Violation, ViolationError, require
 
 SESSION_SECONDS = 4
+REPORT_SECONDS = 0.1  # From a role's last look until its error has passed through ZooKeeper.
 LATER_MODEL = b"a later job's model"
 BLOCKED = re.compile(r"Worker (\d) on simulated cannot reach .* at tcp://.*guagua\.direct\.ports")
 
@@ -206,6 +207,6 @@ class World:
             is_unseen = actor.store.session not in holders
             name = actor.name.replace("-", " ") if "worker" in actor.name else "the master"
             is_named = str(error).startswith("No sign of") and name in str(error)
-            if is_unseen and is_named and self.scheduler.now < until:
+            if is_unseen and is_named and self.scheduler.now < until + REPORT_SECONDS:
                 return "lease lost in a slow step"
         raise ViolationError(Violation.NEEDLESS_FAILURE, str(error)) from error
