@@ -8,7 +8,7 @@ import pytest
 from guagua_py import Application, configure
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.job import Snapshot
-from guagua_py.coordination.protocol.local_copy import copy_or, write_copy
+from guagua_py.coordination.protocol.local_copy import later_copy, write_copy
 from guagua_py.storage import Storage
 
 COMMITTED = Snapshot(5, b"plan", b"constants", b"result 5", b"state 5", is_direct=True)
@@ -24,7 +24,7 @@ def master(tmp_path):
 def resumed_from(master, copy=None):
     if copy:
         drive(write_copy(master, copy), None, 0)
-    return drive(copy_or(master, COMMITTED), None, 0)
+    return drive(later_copy(master, COMMITTED), None, 0) or COMMITTED
 
 
 def test_only_a_later_copy_of_the_same_job_counts(master):

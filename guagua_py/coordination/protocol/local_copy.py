@@ -24,13 +24,13 @@ def write_copy(role: Role, snapshot: Snapshot) -> Procedure[None]:
         yield from call(role.job.storage.replace, _path(role), snapshot.to_bytes())
 
 
-def copy_or(role: Role, committed: Snapshot) -> Procedure[Snapshot]:
+def later_copy(role: Role, committed: Snapshot) -> Procedure[Snapshot | None]:
     """Returns the copy if it is whole, of this very job, and further on than the commit."""
     with suppress(GuaguaError):
         copy = yield from call(read_snapshot_file, role.job.storage, _path(role))
         if copy.job_plan == committed.job_plan and copy.iteration > committed.iteration:
             return replace(copy, is_direct=True)
-    return committed
+    return None
 
 
 def _path(role: Role) -> str:

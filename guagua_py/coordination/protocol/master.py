@@ -12,7 +12,7 @@ from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, 
 from guagua_py.coordination.protocol.heap import guard_heap
 from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
-from guagua_py.coordination.protocol.local_copy import copy_or
+from guagua_py.coordination.protocol.local_copy import later_copy
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
@@ -70,9 +70,9 @@ class MasterRole(Role):
             yield from self.roster.open({})
             return None
         step = self._decode(snapshot)
-        if snapshot.is_direct and not self.job.is_last(snapshot.iteration, step.result):
-            snapshot = yield from copy_or(self, snapshot)
-            step = self._decode(snapshot)
+        goes_on = snapshot.is_direct and not self.job.is_last(snapshot.iteration, step.result)
+        if goes_on and (copy := (yield from later_copy(self, snapshot))):
+            snapshot, step = copy, self._decode(copy)
         self.iteration = snapshot.iteration
         yield from self.roster.open(step.figures)
         if snapshot.is_direct:
