@@ -15,6 +15,7 @@ _START_SECONDS = 180
 _SMALL_JVM = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData"
 LOOPBACK = {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "127.0.0.1"}
 """These variables keep a Spark process off other interfaces."""
+GPUS = ["4", "5", "6", "7"]
 
 
 def modest_properties(*java_flags: str) -> dict[str, object]:
@@ -43,6 +44,17 @@ class Standalone:
         self._start("master.Master", "--port", self._port, "--webui-port", self._web_port)
         self._servers[0].await_answer(self._web_port, *self._probe(0), _START_SECONDS)
         size = "--cores", self._cores, "--memory", "4g"
+        # Spark only schedules a GPU's address, so the node can offer some that do not exist.
+        gpus = [{"id": {"componentName": "spark.worker", "resourceName": "gpu"}, "addresses": GPUS}]
+        (self._folder / "gpus.json").write_text(json.dumps(gpus))
+        properties = {
+            "spark.worker.resourcesFile": self._folder / "gpus.json",
+            "spark.worker.resource.gpu.amount": len(GPUS),
+        }
+        (file := self._folder / "node.conf").write_text(
+            "".join(f"{key} {value}\n" for key, value in properties.items())
+        )
+        size += "--properties-file", file
         self._start("worker.Worker", *size, "--webui-port", 0, "--work-dir", self.work, self.url)
         self._servers[1].await_answer(self._web_port, *self._probe(1), _START_SECONDS)
 

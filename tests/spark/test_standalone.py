@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 
 import polars as pl
+import psutil
 import pytest
 from kazoo.exceptions import NoAuthError
 
@@ -163,3 +164,19 @@ def test_a_workers_warning_reaches_the_submitter(in_local_mode):
 def test_nodes_without_this_python_are_told_to_pack(in_local_mode, tmp_path):
     status, _, err = in_local_mode({}, {"spark.pyspark.python": tmp_path / "absent"})
     assert status == 2 and "Run guagua-nn pack" in err.splitlines()[-1], err
+
+
+def test_each_role_sees_only_the_gpu_of_its_task(standalone, on_standalone, zk, tmp_path):
+    write_table(tmp_path / "table")
+    settings = {"input.dir": tmp_path / "table", "nn.output": tmp_path / "model", "zk.servers": zk}
+    settings |= {"worker.number": 2, "iteration.count": 10**6, "stop.patience": 0}
+    gpus = {"spark.executor.resource.gpu.amount": 2, "spark.task.resource.gpu.amount": 1}
+    with Submission(tmp_path, ["train", "/dev/null"], settings, on_standalone | gpus) as job:
+        job.await_progress()
+        seen = {
+            psutil.Process(role_process(standalone.work.parent, role)).environ()[
+                "CUDA_VISIBLE_DEVICES"
+            ]
+            for role in ("master 1", "worker 1", "worker 2")
+        }
+    assert len(seen) == 3 and seen < set(spark_sandbox().GPUS)
