@@ -44,9 +44,9 @@ class KernelOptions:
 
     def require_device(self, worker: int) -> None:
         if self.choice == "torch":
-            from nn.kernels.pytorch.device import open_device
+            from nn.kernels.pytorch.device import open_device, require_fit
 
-            open_device(self.device, worker, self.products)
+            require_fit(open_device(self.device, worker), self.products)
 
     def make(self, program: Program, precision: str, worker: int) -> Kernel:
         if self.choice != "torch":
@@ -54,8 +54,7 @@ class KernelOptions:
         from nn.kernels.pytorch.device import open_device
         from nn.kernels.pytorch.kernel import TorchKernel
 
-        device = open_device(self.device, worker, self.products)
-        return TorchKernel(program, device, precision, self.products)
+        return TorchKernel(program, open_device(self.device, worker), precision, self.products)
 
     def describe(self, program: Program, precision: str) -> str:
         if self.choice != "torch":
@@ -67,7 +66,9 @@ def uses_c(precision: str, choice: str) -> bool:
     return bool(usable_instruction_sets()) and choice != "numpy" and precision == "float32"
 
 
-def make_kernel(program: Program, precision: str, choice: str = "auto") -> Kernel:
+def make_kernel(
+    program: Program, precision: str, choice: str = "auto"
+) -> FusedKernel | NumpyKernel:
     """Returns a kernel that needs nothing but the CPU, as scoring does."""
     _require_built(choice)
     usable = usable_instruction_sets()

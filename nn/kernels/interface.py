@@ -75,8 +75,6 @@ class LaneRound(NamedTuple):
 class Kernel(Protocol):
     """Computes outputs and gradients. Threads may share a kernel and the weights it prepared."""
 
-    name: str
-
     def prepare(self, weights: Array) -> Any:
         """Returns the flat float64 weights in the kernel's own form."""
 

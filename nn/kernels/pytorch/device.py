@@ -16,19 +16,24 @@ WORKING_BYTES = 2 << 30
 """A group of lanes and a strip of rows are sized to fit in this, whatever the network."""
 
 
-def open_device(kind: str, worker: int, precision: str) -> torch.device:
+def open_device(kind: str, worker: int) -> torch.device:
     """Deals the visible GPUs to the workers in turn. Under Spark, a task sees only its own."""
     if kind == "cpu":
         torch.set_num_threads(1)  # Its sums would depend on the threads. Workers bring their own.
         return torch.device("cpu")
-    host = socket.gethostname()
     if not torch.cuda.is_available():
         cause = "finds no GPU" if torch.version.cuda else "was built without CUDA"
         raise MachineError(
-            f"guagua.nn.device is cuda, but PyTorch {torch.__version__} on {host} {cause}. Check "
-            "the driver and CUDA_VISIBLE_DEVICES, or set guagua.nn.device=cpu."
+            f"guagua.nn.device is cuda, but PyTorch {torch.__version__} on {socket.gethostname()} "
+            f"{cause}. Check the driver and CUDA_VISIBLE_DEVICES, or set guagua.nn.device=cpu."
         )
-    device = torch.device("cuda", (worker - 1) % torch.cuda.device_count())
+    return torch.device("cuda", (worker - 1) % torch.cuda.device_count())
+
+
+def require_fit(device: torch.device, precision: str) -> None:
+    if device.type == "cpu":
+        return
+    host = socket.gethostname()
     if precision == "bfloat16" and torch.cuda.get_device_capability(device) < (8, 0):
         raise MachineError(
             f"GPU {device.index} on {host} is too old for bfloat16. "
@@ -39,7 +44,6 @@ def open_device(kind: str, worker: int, precision: str) -> torch.device:
             f"GPU {device.index} on {host} has {free >> 20} MiB free, and a worker needs "
             f"{WORKING_BYTES >> 20}. Free it, or run fewer workers there (guagua.worker.number)."
         )
-    return device
 
 
 def free_bytes(device: torch.device) -> int:

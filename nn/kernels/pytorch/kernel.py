@@ -24,7 +24,6 @@ _SLACK = 1.125  # A shard, and so its batch, may be a tenth larger than the mean
 
 class TorchKernel:
     def __init__(self, program: Program, device: torch.device, kind: str, products: str) -> None:
-        self.name = f"PyTorch ({device})"
         self._network, self._tables = Network(program, device, kind, products), Tables(device)
 
     @memory_errors()
