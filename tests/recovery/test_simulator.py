@@ -18,6 +18,7 @@ SEEDS = {(Star, "zookeeper"): 3000, (Elastic, "zookeeper"): 1800, (Lenient, "zoo
 def test_every_run_keeps_every_promise(kind, transport):
     count = SEEDS.get((kind, transport), 150)
     seen = Counter(event for seed in range(count) for event in simulate(kind, transport, seed))
+    assert not kind.is_elastic or seen["lanes moved"] > count / 9
     expected = {*PROCESS_FAULTS, *STORE_FAULTS, "restored", "full disk"}
     if transport == "direct":
         expected |= {*MESSAGE_FAULTS, "partition", "blocked port", "slow"}
@@ -27,7 +28,6 @@ def test_every_run_keeps_every_promise(kind, transport):
             break
         seen.update(simulate(kind, transport, seed))
     assert expected - seen.keys() == set()
-    assert not kind.is_elastic or seen["lanes moved"] > count / 9
 
 
 def test_a_seed_replays_its_run():
