@@ -17,10 +17,10 @@ from guagua_py.errors import BusyError, DeniedError, GuaguaError, InputError, fi
 from guagua_py.options import read_options
 from guagua_py.storage.audience import Audience
 from guagua_py.storage.cluster import TOKENS_VARIABLE, HdfsOptions
-from guagua_py.storage.filesystem import FileStatus, FileSystem
+from guagua_py.storage.filesystem import INCOMPLETE, FileStatus, FileSystem
 from guagua_py.storage.hadoop_conf import web_addresses
 from guagua_py.storage.local import LocalFileSystem
-from guagua_py.storage.paths import absolute, cache_folder, hidden_sibling, locate
+from guagua_py.storage.paths import absolute, cache_folder, canonical, hidden_sibling, locate
 from guagua_py.storage.tokens import TOKENS
 
 __all__ = ["Storage", "hidden_sibling"]
@@ -109,6 +109,35 @@ class Storage:
             self._share(system, staged, path)
             system.rename(staged, path)
 
+    @contextmanager
+    def new_folder(self, path: str) -> Iterator[str]:
+        """Yields a hidden folder, which becomes `path` if the block succeeds, and is else deleted.
+
+        Any process may `replace` parts in it. Names that start with a dot are working files, and
+        are dropped. The folder gains `_SUCCESS`.
+        """
+        path = canonical(path)
+        old = self.status(path)
+        is_abandoned = old and old.is_folder and self.status(f"{path}/{INCOMPLETE}")
+        if old and not is_abandoned and (not old.is_folder or self.children(path)):
+            raise InputError(f"The output {path} already exists. Remove it, or name another.")
+        self._discard_abandoned(path)
+        with self.holding(staged := _staged_name(path, "")):
+            try:
+                self.replace(f"{staged}/_SUCCESS", b"")
+                yield staged
+                for child in self.children(staged):
+                    if child.name.startswith("."):
+                        (self.delete_folder if child.is_folder else self.delete)(child.path)
+                with self._system(path, "write") as system:
+                    if old:
+                        self._share(system, staged, path)
+                    system.rename_folder(staged, path)
+            except BaseException:
+                with suppress(GuaguaError):
+                    self.delete_folder(staged)
+                raise
+
     def create_private(self, path: str, text: str) -> None:
         """Writes a file that only this user can read, unless it exists. The first writer wins."""
         if self.status(path):
@@ -190,14 +219,17 @@ class Storage:
     @contextmanager
     def _staging(self, path: str, content: bytes | BinaryIO) -> Iterator[tuple[FileSystem, str]]:
         """Yields a hidden, private file for the block to rename or delete."""
-        with suppress(GuaguaError):
-            for abandoned in self.staged(path, ""):
-                self.discard(abandoned)
+        self._discard_abandoned(path)
         staged = _staged_name(path, "")
         with self.holding(staged), self._system(path, "write") as system:
             _write(system, staged, content)
             with _deleted_on_error(system, staged):
                 yield system, staged
+
+    def _discard_abandoned(self, path: str) -> None:
+        with suppress(GuaguaError):
+            for abandoned in self.staged(path, ""):
+                self.discard(abandoned)
 
     def _share(self, system: FileSystem, staged: str, path: str) -> None:
         """Gives a private file the mode and group of the old one, less what its inputs forbid."""

@@ -4,6 +4,9 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import BinaryIO, Protocol
 
+INCOMPLETE = "_INCOMPLETE"
+"""This file marks a folder while its parts arrive, where a folder cannot be renamed at once."""
+
 
 @dataclass(frozen=True)
 class FileStatus:
@@ -47,6 +50,11 @@ class FileSystem(Protocol):
 
     def rename_if_absent(self, source: str, target: str) -> None:
         """Leaves an existing `target` as it is. `source` may remain."""
+
+    def rename_folder(self, source: str, target: str) -> None:
+        """Replaces `target`, which is missing or empty."""
+        self.delete(target)
+        self.rename(source, target)
 
     def delete(self, path: str) -> None:
         """Deletes a file or an empty folder if it exists."""

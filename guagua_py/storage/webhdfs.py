@@ -10,14 +10,14 @@ from typing import Any, BinaryIO
 
 from guagua_py.errors import GuaguaError
 from guagua_py.storage.cluster import HdfsOptions
-from guagua_py.storage.filesystem import FileStatus
+from guagua_py.storage.filesystem import FileStatus, FileSystem
 from guagua_py.storage.hdfs_client import HdfsClient
 from guagua_py.storage.paths import hidden_sibling
 
 _MAX_REQUEST_BYTES = 16 << 20
 
 
-class WebHdfs:
+class WebHdfs(FileSystem):
     """Is a file system on HDFS, which repeats each failed call for up to `patience` seconds."""
 
     def __init__(self, urls: list[str], options: HdfsOptions, patience: float) -> None:

@@ -44,6 +44,37 @@ def test_a_replace_leaves_only_the_new_content(storage, folder, name):
     assert [child.name for child in storage.children(folder)] == [name]
 
 
+def names(storage, folder):
+    return [child.name for child in storage.children(folder)]
+
+
+def test_a_new_folder_appears_whole_and_never_replaces_one(storage, folder):
+    with storage.new_folder(f"{folder}/scores/") as staged:
+        for name in ("part-0", "part-1", ".history/rows"):
+            storage.replace(f"{staged}/{name}", b"x")
+        assert storage.status(f"{folder}/scores") is None
+    assert names(storage, folder) == ["scores"]
+    assert names(storage, f"{folder}/scores") == ["_SUCCESS", "part-0", "part-1"]
+    with pytest.raises(InputError, match="already exists"), storage.new_folder(f"{folder}/scores"):
+        pytest.fail("The block must not run.")
+
+
+def test_a_failed_folder_leaves_nothing(storage, folder):
+    with pytest.raises(KeyboardInterrupt), storage.new_folder(f"{folder}/scores") as staged:
+        storage.replace(f"{staged}/part-0", b"x")
+        raise KeyboardInterrupt
+    assert names(storage, folder) == []
+
+
+def test_a_new_folder_takes_the_place_and_the_mode_of_an_empty_one(storage, folder):
+    storage.make_private(f"{folder}/scores")
+    mode = storage.status(f"{folder}/scores").mode
+    with storage.new_folder(f"{folder}/scores") as staged:
+        storage.replace(f"{staged}/part-0", b"x")
+    assert names(storage, f"{folder}/scores") == ["_SUCCESS", "part-0"]
+    assert storage.status(f"{folder}/scores").mode == mode
+
+
 def test_listing_follows_hadoops_rules(storage, folder):
     data = ["_d=1/p", "a/1.txt", "b/2.txt", "b/deep/3.txt"]
     for name in [*data, "_SUCCESS", "a/.1.crc", "a/_tmp/x", "a/4.txt._COPYING_", "a/~$1.txt"]:
