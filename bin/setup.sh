@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 venv=$root/.venv${flavour:-}
 stamp=$venv/installed${extras:+-$extras}
-wanted="$root $(cat "$root"/pyproject.toml "$root"/setup.py "$root"/nn/kernels/c/* | cksum)"
+wanted="$root $(cat "$root"/pyproject.toml "$root"/setup.py "$root"/nn/*/c/* | cksum)"
 
 find_python() {
     for python in "${PYTHON:-python3}" python3.13 python3.12 python3.11; do

@@ -20,7 +20,7 @@ import numpy as np
 from guagua_py.values import TEXTS, joined
 from guagua_py.wire import Array
 from nn.data.amounts import amount, duration
-from nn.data.columns import Coded, Vocabulary, spell
+from nn.data.columns import Coded, Vocabulary, spell, spell_all
 from nn.data.spellings import BOOLEANS, plain_spelling
 
 LARGEST = float(np.finfo(np.float32).max)
@@ -92,6 +92,13 @@ class CellRules:
                 cell if cell.isascii() and cell.isalnum() and cell != "NaT" else _spell_text(cell)
             )
         return "" if text in self.texts else text
+
+    def levels(self, cells: list[Any]) -> list[str]:
+        """Returns the `level` of each cell."""
+        if not set(map(type, cells)) <= {str}:
+            return list(map(self.level, cells))
+        texts, blanks = spell_all(cells), dict.fromkeys(self.texts, "")
+        return list(map(blanks.get, texts, texts)) if len(blanks) > 1 else texts
 
     def number(self, cell: Any) -> float:
         """Returns the cell's number: NaN if it is missing, and infinity if it is bad.
@@ -226,24 +233,36 @@ def to_numbers(column: Any, rules: CellRules) -> Array:
     if isinstance(column.dtype, pl.Duration | pl.Time):
         column = column.cast(pl.Duration("us")).dt.total_microseconds() / 1e6
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return _checked(column.cast(dtype).to_numpy(), rules)
-    texts = to_texts(column)
-    digits = texts.str.strip_chars()
+        return _checked(_floats(column, dtype), rules)
+    texts = column if column.dtype == pl.String else to_texts(column)
+    digits = texts
     if rules.decimal == ",":
         digits = digits.str.replace_all(".", "?", literal=True).str.replace_all(",", ".")
-    values = digits.cast(dtype, strict=False).to_numpy()
+    is_padded = any(text and text != text.strip() for text in texts[:8].to_list())
+    values = _floats(digits.str.strip_chars() if is_padded else digits, dtype)
+    if (others := np.flatnonzero(np.isnan(values))).size and not is_padded:
+        values = values.copy()
+        values[others] = _floats(digits.gather(others).str.strip_chars(), dtype)
     # What polars takes for no number is left to the rule, which sees each distinct text once.
-    others = np.flatnonzero(np.isnan(values))
-    values = _checked(values, rules).copy()
-    distinct, codes = distinct_texts(texts.gather(others))
-    values[others] = np.array([rules.number(text) for text in distinct])[codes]
+    others, values = np.flatnonzero(np.isnan(values)), _checked(values, rules)
+    if others.size:
+        values, (distinct, codes) = values.copy(), distinct_texts(texts.gather(others))
+        values[others] = np.array([rules.number(text) for text in distinct])[codes]
     return values
+
+
+def _floats(column: Any, dtype: Any) -> Array:
+    """Gives NaN for a null and for a text that is no number."""
+    numbers = column.cast(dtype, strict=False)
+    if numbers.has_nulls():  # `to_numpy` would take twice as long to do this.
+        numbers = numbers.fill_null(nan)
+    return numbers.to_numpy()
 
 
 def to_coded(column: Any, rules: CellRules) -> Coded:
     """Returns `rules.level` of each cell of a NumPy, pandas or polars column."""
     distinct, codes = (distinct_texts if is_polars(column) else distinct_cells)(column)
-    return Coded([rules.level(cell) for cell in distinct], codes)
+    return Coded(rules.levels(distinct), codes)
 
 
 def to_texts(column: Any) -> Any:
@@ -258,7 +277,8 @@ def to_texts(column: Any) -> Any:
             texts = [plain_spelling(text) for text in distinct.cast(pl.String)]
         return column.replace_strict(distinct, texts, default="", return_dtype=pl.String)
     cells = column.fill_nan(None) if column.dtype.is_float() else column
-    return cells.cast(pl.String).fill_null("")
+    texts = cells.cast(pl.String)
+    return texts.fill_null("") if texts.has_nulls() else texts
 
 
 def is_polars(column: Any) -> bool:
@@ -287,16 +307,18 @@ def distinct_texts(column: Any) -> tuple[list[str], Array]:
     """Returns a polars column's distinct cells as text, and each row's place among them."""
     import polars as pl
 
-    texts = to_texts(column)
-    distinct = texts.unique().sort()
-    return distinct.to_list(), texts.cast(pl.Enum(distinct)).to_physical().to_numpy()
+    texts, own = to_texts(column), pl.Categories.random()  # The usual ones serve the whole process.
+    codes = texts.cast(pl.Categorical(own)).to_physical().to_numpy()
+    examples = np.empty(codes.max() + 1 if len(codes) else 0, np.uint32)
+    examples.put(codes, np.arange(len(codes), dtype=np.uint32))
+    return texts.gather(examples).to_list(), codes
 
 
 def distinct_cells(column: Any) -> tuple[list[Any], Array]:
     """Returns a NumPy or pandas column's distinct cells, and each row's place among them."""
     if hasattr(column, "factorize"):  # pandas finds them many times faster.
         codes, present = column.factorize()
-        distinct, codes = [None, *_scalars(np.asarray(present))], codes + 1
+        distinct, codes = ["", *_scalars(np.asarray(present))], codes + 1
     elif column.dtype.kind in "fmM":
         present, codes = np.unique(column, return_inverse=True)
         distinct = _scalars(present)

@@ -1,12 +1,15 @@
 """Parsed rows, column by column, and the rules for matching names and categories."""
 
 import difflib
+import operator
 import re
 import unicodedata
+import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import accumulate, chain, compress, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,7 @@ NO_BREAK_SPACES = "\u00a0\u2007\u202f"
 
 _SPACES = dict.fromkeys(map(ord, NO_BREAK_SPACES), " ")
 _TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--")
+_ZERO_FRACTION = re.compile(r"\.0+\n")
 _WHOLE_DECIMAL = re.compile(r"(-?\d+)\.0+")
 
 
@@ -36,21 +40,36 @@ class Coded(NamedTuple):
 
     def compact(self) -> "Coded":
         """Returns the column without the levels that no row holds."""
-        used = np.unique(self.codes)
-        places = np.empty(len(self.levels), np.min_scalar_type(len(used)))
-        places[used] = np.arange(len(used))
-        return Coded([self.levels[code] for code in used.tolist()], places.take(self.codes))
+        is_used = np.zeros(len(self.levels), bool)
+        is_used[self.codes] = True
+        levels = list(compress(self.levels, is_used.tolist()))
+        places = is_used.cumsum(dtype=np.min_scalar_type(len(levels))) - 1
+        return Coded(levels, places.take(self.codes))
 
     def counts(self) -> Counter[str]:
         """Returns the rows of each level that some row holds."""
         counts, rows = Counter[str](), np.bincount(self.codes, minlength=len(self.levels))
-        for level, count in zip(self.levels, rows.tolist(), strict=True):
-            counts[level] += count
-        return +counts
+        add_counts(counts, self.levels, rows)
+        return counts
+
+    def checksums(self) -> Array:
+        """Returns the CRC-32 of each row's text."""
+        return checksums(self.levels).take(self.codes)
 
     def translate(self, values: Iterable[Any], dtype: Any) -> Array:
         """Returns each row's entry in `values`, which has one for each level."""
-        return np.fromiter(values, dtype, len(self.levels))[self.codes]
+        return np.fromiter(values, dtype, len(self.levels)).take(self.codes)
+
+
+def checksums(texts: Iterable[str]) -> Array:
+    return np.fromiter(map(zlib.crc32, map(str.encode, texts)), np.uint64)
+
+
+def add_counts(counter: dict[str, int], levels: Iterable[str], counts: Array) -> None:
+    """Adds the counts that are not 0. `Counter.update` would take a Python loop for it."""
+    held = list(compress(levels, counts.tolist()))
+    sums = map(operator.add, map(counter.get, held, repeat(0)), counts[counts != 0].tolist())
+    dict.update(counter, zip(held, sums, strict=True))
 
 
 @dataclass
@@ -60,6 +79,12 @@ class Batch:
     """This maps names to columns. A missing number is NaN."""
     kept: Any = field(default=None, repr=False)
     """This is a polars frame of the columns that `predict` passes through untouched."""
+
+    @classmethod
+    def joined(cls, batches: Sequence["Batch"]) -> "Batch":
+        """Returns the rows of batches that have the same columns, without those that are kept."""
+        columns = {n: _joined([one.columns[n] for one in batches]) for n in batches[0].columns}
+        return cls(sum(one.rows for one in batches), columns)
 
     def select(self, rows: Any) -> "Batch":
         """Returns the rows that a mask, an index or a slice picks."""
@@ -84,6 +109,14 @@ class Batch:
         return Coded([spell(value) for value in distinct.tolist()], codes)
 
 
+def _joined(parts: list[Any]) -> Array | Coded:
+    if len(parts) == 1 or not isinstance(parts[0], Coded):
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    starts = accumulate((len(part.levels) for part in parts), initial=0)
+    codes = [part.codes + np.int32(start) for part, start in zip(parts, starts, strict=False)]
+    return Coded(list(chain.from_iterable(part.levels for part in parts)), np.concatenate(codes))
+
+
 def one_cell(value: float | str, precision: str) -> Array | Coded:
     """Returns a column of one row that holds this parsed value."""
     if isinstance(value, str):
@@ -104,6 +137,14 @@ def spell(value: Any) -> str:
     return whole[1] if whole else _normal(text)
 
 
+def spell_all(texts: list[str]) -> list[str]:
+    """Returns `spell` of each text. One look at them all shows whether stripping is enough."""
+    stripped = list(map(str.strip, texts))
+    lines = "\n".join([*stripped, ""])
+    is_plain = not any(x in lines for x in ("<NA>", "NaT")) and not _ZERO_FRACTION.search(lines)
+    return stripped if is_plain and _normal(lines) == lines else list(map(spell, texts))
+
+
 def _normal(text: str) -> str:
     return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_SPACES)
 
@@ -122,7 +163,7 @@ class Vocabulary:
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names = names
-        self._exact = {name: place for place, name in enumerate(names)}
+        self._exact = dict(zip(names, range(len(names)), strict=True))
 
     @cached_property
     def _folded(self) -> dict[str, int | None]:

@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
 
+from guagua_py.wire import Array
 from nn.data.columns import Vocabulary
 
 BOOLEANS = {"false": 0, "true": 1}
@@ -19,15 +21,16 @@ _TIME = re.compile(
     r"(\d{4}-\d\d-\d\d[ t]\d\d:\d\d(?::\d\d)?)(\.\d+)? ?(?:z|utc|([-+]\d\d(?::?\d\d)?))?", re.ASCII
 )
 _INFINITY = re.compile(r"\+?(-?inf)(inity)?")
+_MAY_BE_VALUE = re.compile(r"[-+.\d]|(true|false|inf|infinity)$", re.IGNORECASE).match
 _FLOAT32_DIGITS = 9
 
 
 @lru_cache(1024)  # Rows that are scored one at a time repeat their categories.
 def plain_spelling(text: str) -> str:
     """Returns the one spelling that all those of a Boolean, a number or a time have in common."""
-    lower = text.lower()
-    if lower[:1].isalpha() and lower[0] not in "fit":  # Most identifiers end here.
+    if not _MAY_BE_VALUE(text):  # Most identifiers end here.
         return text
+    lower = text.lower()
     if lower in BOOLEANS:
         return str(BOOLEANS[lower])
     if _NUMBER.fullmatch(lower) and not _COMMA_OR_THOUSANDS.fullmatch(lower):
@@ -66,7 +69,8 @@ class Categories(Vocabulary):
     @cached_property
     def _plain(self) -> dict[str, int | None]:
         places: dict[str, int | None] = {}
-        for place, plain in enumerate(map(plain_spelling, self.names)):
+        for place in compress(range(len(self.names)), map(_MAY_BE_VALUE, self.names)):
+            plain = plain_spelling(self.names[place])
             places[plain] = None if plain in places else place
         return places
 
@@ -76,13 +80,15 @@ class Categories(Vocabulary):
         place = self._plain.get(plain_spelling(name)) if place is None else place
         return default if place is None else place
 
-    def find_all(self, names: Sequence[str], default: int) -> list[int]:
-        exact = self._exact
-        return [exact[name] if name in exact else self.find(name, default) for name in names]
+    def find_all(self, names: Sequence[str], default: int) -> Array:
+        places = np.fromiter(map(self._exact.get, names, repeat(-1)), np.intp, len(names))
+        others = np.flatnonzero(places < 0).tolist()
+        places[others] = [self.find(names[place], default) for place in others]
+        return places
 
 
 def respellings(levels: Sequence[str], among: Sequence[str]) -> dict[str, str]:
     """Maps each text that has the value of a level, but is spelt otherwise, to that level."""
-    by_value = {plain_spelling(level): level for level in levels}
-    pairs = ((text, by_value.get(plain_spelling(text), text)) for text in among)
+    by_value = {plain_spelling(level): level for level in filter(_MAY_BE_VALUE, levels)}
+    pairs = ((x, by_value.get(plain_spelling(x), x)) for x in filter(_MAY_BE_VALUE, among))
     return {text: level for text, level in pairs if text.casefold() != level.casefold()}

@@ -12,11 +12,13 @@ import numpy as np
 from guagua_py.wire import Array
 
 INSTRUCTION_SETS = {"avx512": "AVX-512", "avx2": "AVX2", "portable": "portable"}
+LOOPS = "nn.data._loops"
+"""This library has the loops of loading that no other library offers."""
 
 
 @functools.cache
-def load_library() -> ctypes.CDLL | None:
-    spec = importlib.util.find_spec("nn.kernels._fused")
+def load_library(name: str = "nn.kernels._fused") -> ctypes.CDLL | None:
+    spec = importlib.util.find_spec(name)
     return ctypes.CDLL(spec.origin) if spec else None
 
 

@@ -1,5 +1,7 @@
 import itertools
 import logging
+from fractions import Fraction
+from unittest import mock
 
 import numpy as np
 import polars as pl
@@ -13,9 +15,11 @@ from nn.data.encode.fit import fit_encoder, least_inputs
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.number import quantile_edges
 from nn.data.store.sampling import draws, shuffled
+from nn.kernels.library import LOOPS, load_library
 from nn.training.in_process import train_frame
 from tests.formats.models import encoding_options
 from tests.support.jobs import check
+from tests.support.services import require
 
 
 def summarised(*parts):
@@ -44,6 +48,33 @@ def test_statistics_merge_to_the_same_bits_in_any_order(seed, size):
     assert (summary.mean, summary.std) == pytest.approx(
         (np.nanmean(values), np.nanstd(values)), rel=1e-6
     )
+
+
+@given(st.data(), st.sampled_from([32, 64]))
+def test_sums_are_exact(data, width):
+    values = data.draw(st.lists(st.floats(width=width, allow_infinity=False), max_size=30))
+    summary = summarised(np.array(values, f"float{width}")).numbers("x")
+    known = [Fraction(value) for value in values if value == value]
+    assert Fraction(summary.total, 2**1074) == sum(known)
+    assert Fraction(summary.squares, 4**1074) == sum(value**2 for value in known)
+
+
+@pytest.mark.parametrize("distinct", [1, 1024, 1025, 100_000])
+@pytest.mark.parametrize("scale", [1e-42, 1.0, 1e30])
+def test_c_and_numpy_summarise_alike_in_batches_of_any_size(distinct, scale):
+    require("cc", "a C compiler")
+    assert load_library(LOOPS), "the loops were not built"
+    random = np.random.default_rng(0)
+    pool = np.array([np.nan, -0.0, 0.0, *random.normal(0, scale, distinct - 1)], np.float32)
+    values = random.choice(pool, 150_000)
+    by_c = bundled(summarised(*np.array_split(values, 7)))
+    with mock.patch("nn.data.profile.numbers.load_library", return_value=None):
+        assert bundled(summarised(values)) == by_c
+
+
+def test_the_largest_mantissas_do_not_overflow():
+    values = np.full(1 << 17, np.nextafter(np.float32(2), 0))
+    assert summarised(values).numbers("x").squares == Fraction(float(values[0])) ** 2 * 2**2165
 
 
 @pytest.mark.parametrize("scale", [1e-42, 1.0, 1e30])

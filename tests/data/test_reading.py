@@ -186,9 +186,9 @@ def test_parquet_reads_only_the_wanted_columns(tmp_path, size):
         "input.ignore": "nested",
         "input.split.size": size,
     }
-    with mock.patch.object(conversion, "convert", wraps=conversion.convert) as convert:
+    with mock.patch.object(conversion, "_parse", wraps=conversion._parse) as parse:
         assert check(settings).json["features"] == ROWS
-    assert {tuple(call.args[0].cells.schema.names) for call in convert.call_args_list} == {
+    assert {tuple(call.args[0].columns) for call in parse.call_args_list} == {
         ("y", "amount", "kind")
     }
 

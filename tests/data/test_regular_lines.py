@@ -28,13 +28,14 @@ DIALECT = Dialect(";", True, 0, ".", '"', "utf-8", ["?", "-9"], False)
 TABLE = Table(DIALECT, "text", NAMES, NAMES, [*FIELDS, Field("y", "label", NUMBER)])
 
 
-def parse(text, fields=TABLE.fields, keep=(), **dialect):
+def parse(text, fields=TABLE.fields, keep=(), before="", **dialect):
     """The columns, the messages, the count of lines if more may follow, and what is unfinished."""
     table = replace(TABLE, dialect=replace(DIALECT, **dialect), fields=fields, keep=list(keep))
     header, text = (lines.replace(";", table.dialect.delimiter) for lines in (HEADER, text))
     file, messages = TextFile(io.BytesIO(header.encode()), "t", table.dialect), []
     bad_rows = mock.Mock(add=lambda describe: messages.append(describe()))
     parser = delimited._BlockParser("t", file, table, lambda: 1)
+    parser.parse(before.replace(";", table.dialect.delimiter).encode())
     cells, places, unreadable, lines, unclosed = parser.parse(text.encode(errors="surrogateescape"))
     raw = RawBatch(None, cells, places, partial(parser.place, 0), unreadable, table.dialect.decimal)
     batch = convert(raw, "t", table, bad_rows)
@@ -90,6 +91,7 @@ OPTIONS = st.fixed_dictionaries(
         "quote": st.none(),
         "escape": st.just("\\"),
         "ignore_extra": st.just(True),
+        "before": st.sampled_from([f"{ROW}\n\n", "1;x;k;i;s;3\n"]),
         "keep": st.just(["a"]),
         "fields": st.sampled_from([FIELDS, FIELDS[1:3]]),
     },

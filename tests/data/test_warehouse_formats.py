@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import tracemalloc
 import zlib
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -20,6 +20,8 @@ import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from guagua_py import configure
 from guagua_py.errors import InputError, MachineError
@@ -31,9 +33,11 @@ from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
 from nn.data.read.reader import CellType
 from nn.data.store.sampling import seed_of
+from nn.kernels.library import LOOPS, load_library
 from nn.training.application import NNApplication
 from nn.training.spec import draws
 from tests.support.jobs import COMMAND, FIXTURES, check, cli, flags, train
+from tests.support.services import require
 from tests.support.spark_files import CODECS, ROWS, TYPES
 
 SPARK = FIXTURES / "spark"
@@ -362,6 +366,61 @@ def test_avro_types(tmp_path):
     fields = {name: kind for name, (kind, _) in columns.items()}
     write_avro(tmp_path / "t", fields, zip(*expected.values(), strict=True))
     assert cells(tmp_path / "t", *columns) == expected
+
+
+AVRO_COLUMNS = {
+    "flag": ("boolean", st.booleans()),
+    "small": ("int", st.integers(-(2**31), 2**31 - 1)),
+    "large": ("long", st.integers(-(2**63), 2**63 - 1)),
+    "narrow": ("float", st.floats(width=32, allow_nan=False)),
+    "wide": ("double", st.floats(allow_nan=False)),
+    "text": ("string", st.text()),
+    "raw": ("bytes", st.binary()),
+    "pair": ({"type": "fixed", "name": "pair", "size": 2}, st.binary(min_size=2, max_size=2)),
+    "kind": ({"type": "enum", "name": "kind", "symbols": ["a", "b"]}, st.sampled_from("ab")),
+    "day": ({"type": "int", "logicalType": "date"}, st.dates()),
+    "money": (
+        {"type": "bytes", "logicalType": "decimal", "precision": 27, "scale": 2},
+        st.decimals(-(10**24), 10**24, places=2),
+    ),
+    "nested": (
+        {"type": "map", "values": {"type": "array", "items": ["null", "pair", "double"]}},
+        st.dictionaries(st.text(), st.lists(st.none() | st.floats() | st.just(b"ab"))),
+    ),
+    "nulls": ({"type": "array", "items": "null"}, st.just([None] * 999)),
+}
+AVRO_ROWS = st.lists(st.tuples(*(st.none() | x for _, x in AVRO_COLUMNS.values())), min_size=1)
+
+
+@settings(max_examples=150)
+@given(AVRO_ROWS, st.none() | st.tuples(st.integers(18, 200), st.integers(0, 255)))
+def test_c_reads_avro_as_fastavro_does_and_survives_damage(tmp_path_factory, rows, damage):
+    require("cc", "a C compiler")
+    assert load_library(LOOPS), "the loops were not built"
+    fields = {name: ["null", kind] for name, (kind, _) in AVRO_COLUMNS.items()}
+    path = write_avro(tmp_path_factory.mktemp("avro") / "t", fields, rows, sync_interval=300)
+    wanted = list(fields)[:-2]
+    if not damage:
+        with mock.patch("nn.data.read.avro.load_library", return_value=None):
+            expected = cells(path, *wanted)
+        assert expected == dict(zip(wanted, map(list, zip(*rows, strict=True)), strict=False))
+        with mock.patch("nn.data.read.avro_file.AvroFile.records", side_effect=AssertionError):
+            assert cells(path, *wanted) == expected
+        return
+    content = bytearray(path.read_bytes())
+    content[-damage[0]] = damage[1]
+    path.write_bytes(content)
+    wanted.remove("day")  # Python has no date for most numbers.
+    with suppress(InputError):
+        found = cells(path, *wanted)
+        with mock.patch("nn.data.read.avro.load_library", return_value=None):
+            assert str(cells(path, *wanted)) == str(found)
+
+
+def test_an_avro_type_may_hold_itself(tmp_path):
+    link = {"type": "record", "name": "link", "fields": [{"name": "to", "type": ["null", "link"]}]}
+    path = write_avro(tmp_path / "t", {"chain": link, "y": "int"}, [({"to": {"to": None}}, 7)])
+    assert cells(path, "y") == {"y": [7]}
 
 
 def test_an_avro_column_that_is_not_wanted_may_hold_anything(tmp_path):

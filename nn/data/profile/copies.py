@@ -5,9 +5,10 @@ combinations would be missing from training. A census of the rows tells the two 
 """
 
 import math
-import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -22,24 +23,35 @@ from nn.data.profile.texts import TextSummary
 from nn.data.store.sampling import draws, mix, seed_of
 
 _SAMPLE, _BUCKETS = 4096, 4096
+_STRIP_CELLS = 1 << 15
 _COMMON_SHARE = 0.05  # Nobody writes one row so often on purpose.
 _HARMLESS_SHARE = 0.1
 
 
-def row_hashes(batch: Batch, salts: Mapping[str, object]) -> Array:
+def row_hashes(batch: Batch, salts: Mapping[str, str | int]) -> Array:
     """Returns 64 bits for each row, which depend on these columns' salts and parsed cells."""
-    total = np.zeros(batch.rows, np.uint64)
+    total, alike = np.zeros(batch.rows, np.uint64), defaultdict(list)
     for name, salt in salts.items():
-        column = batch.columns[name]
-        if isinstance(column, Coded):
-            bits = column.translate((zlib.crc32(x.encode()) for x in column.levels), np.uint64)
+        if isinstance(column := batch.columns[name], Coded):
+            total += column.checksums() * _factor(salt)
         else:
-            # NaN and zero each have several bit patterns.
-            bits = (np.fmin(column, np.inf) + 0).view(f"u{column.itemsize}")
-            if column.itemsize == 8:  # A product would lose the high bits, where most is said.
-                bits = bits ^ (bits >> np.uint64(32))
-        total += bits * np.uint64(seed_of(salt) | 1)
+            alike[column.itemsize].append((column, _factor(salt)))
+    # Columns go together, or a wide table would spend its time on the calls.
+    most = 1 + _STRIP_CELLS // (batch.rows + 1)
+    for strip in (x[n : n + most] for x in alike.values() for n in range(0, len(x), most)):
+        columns, factors = zip(*strip, strict=True)
+        values = np.fmin(columns, np.inf)  # NaN and zero each have several bit patterns.
+        values += 0
+        bits = values.view(f"u{values.itemsize}")
+        if values.itemsize == 8:  # A product would lose the high bits, where most is said.
+            bits ^= bits >> np.uint64(32)
+        total += np.einsum("c,cr->r", np.array(factors), bits.astype(np.uint64))
     return mix(total)
+
+
+@lru_cache(1 << 15)
+def _factor(salt: str | int) -> np.uint64:
+    return np.uint64(seed_of(salt) | 1)
 
 
 @dataclass(frozen=True)
@@ -161,7 +173,7 @@ def _collision(summary: Summary) -> float:
     if isinstance(summary, TextSummary):
         return summary.collision
     if isinstance(summary, LevelSummary):
-        counts = np.sort(np.fromiter(summary.values(), float))  # The order must not reach the sum.
+        counts = np.sort(summary.counts()) * 1.0  # The order must not reach the sum.
     else:
         assert isinstance(summary, NumberSummary)
         counts = summary.histogram.buckets()[1]

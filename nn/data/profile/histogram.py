@@ -7,7 +7,6 @@ import numpy as np
 from guagua_py.wire import Array
 
 MAX_BUCKETS = 1024
-_PENDING_VALUES = 1 << 15
 _SIGN = np.uint64(1 << 63)
 
 
@@ -23,14 +22,14 @@ class Histogram:
         self._keys = np.empty(0, np.uint64) if keys is None else keys
         self._counts = np.empty(0, np.int64) if counts is None else counts
         self._shift = shift
-        self._pending: list[Array] = []
-        self._pending_count = 0
 
-    def add(self, values: Array) -> None:
-        self._pending.append(values.copy())
-        self._pending_count += len(values)
-        if self._pending_count >= _PENDING_VALUES or len(self._pending) > 256:
-            self._count_pending()
+    @classmethod
+    def of(cls, values: Array, shift: int) -> "Histogram":
+        """Counts sorted values, whose keys lose at least `shift` bits."""
+        histogram, starts = cls(), _run_starts(values, shift)
+        keys = _keys_of(values[starts]) >> np.uint64(shift)
+        histogram._compress(keys, np.diff(starts, append=len(values)), shift)
+        return histogram
 
     def merge(self, other: "Histogram") -> None:
         keys, counts, shift = other.parts()
@@ -42,7 +41,6 @@ class Histogram:
 
     def parts(self) -> tuple[Array, Array, int]:
         """Returns the buckets' keys, their counts, and how many bits the keys have lost."""
-        self._count_pending()
         return self._keys, self._counts, self._shift
 
     @property
@@ -60,17 +58,6 @@ class Histogram:
         values, counts = self.buckets()
         shift = min(self._shift, 1)  # It stays inexact if it was.
         return Histogram(_keys_of(rising(values)) >> np.uint64(shift), counts, shift)
-
-    def _count_pending(self) -> None:
-        if self._pending:
-            values = np.sort(np.concatenate(self._pending))
-            self._pending = []
-            self._pending_count = 0
-            starts = _run_starts(values, self._shift)
-            keys = _keys_of(values[starts]) >> np.uint64(self._shift)
-            fresh = Histogram()
-            fresh._compress(keys, np.diff(starts, append=len(values)), self._shift)
-            self.merge(fresh)
 
     def _compress(self, keys: Array, counts: Array, shift: int) -> None:
         """Takes the smallest shift that fits, which the set of all values alone decides."""

@@ -1,6 +1,6 @@
 """The summary of a column of coded text."""
 
-import zlib
+import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from guagua_py.wire import Array, Arrays, Json
-from nn.data.columns import Batch
+from nn.data.columns import Batch, add_counts, checksums
 from nn.data.profile.summary import Summary
 
 MAX_CATEGORIES = 2_000_000
@@ -36,18 +36,19 @@ class LevelSummary(Counter[str], Summary):
             if summary.admitted is not None:
                 counts *= summary.admitted[_hashed(levels)]
                 summary.pooled += len(codes) - int(counts.sum())
-            for level, count in zip(levels, counts.tolist(), strict=True):
-                if count:
-                    summary[level] = summary.get(level, 0) + count
+            add_counts(summary, levels, counts)
             summary._stay_bounded()
 
     def merge(self, other: Self) -> None:
-        self.update(other)
+        add_counts(self, other, other.counts())
         self.pooled += other.pooled
         if other.buckets is not None:
             ours = np.uint8(0) if self.buckets is None else self.buckets
             self.buckets = ours + np.minimum(other.buckets, _FULL - ours)
         self._stay_bounded()
+
+    def counts(self) -> Array:
+        return np.fromiter(self.values(), np.int64, len(self))
 
     def fullest_buckets(self) -> Array:
         """Marks few enough buckets that their levels, with those that share them, can be kept."""
@@ -60,7 +61,7 @@ class LevelSummary(Counter[str], Summary):
             self.buckets = np.zeros(_BUCKETS, np.uint8)
         if self.buckets is not None:
             places, inverse = np.unique(_hashed(self), return_inverse=True)
-            added = np.bincount(inverse, np.fromiter(self.values(), float, len(self)))
+            added = np.bincount(inverse, self.counts())
             self.buckets[places] = np.minimum(self.buckets[places] + added, _FULL)
             self.pooled += self.total()
             self.clear()
@@ -74,27 +75,29 @@ class LevelSummary(Counter[str], Summary):
         return len(self) == 1 and not self.pooled
 
     def describe(self) -> Json:
-        levels = [level for level in self.ranked() if level]
+        levels = list(filter(None, self.ranked()))
         top = {level: self[level] for level in levels[:5]}
         return {"missing": self[""], "distinct": None if self.pooled else len(levels), "top": top}
 
     def to_bundle(self, arrays: Arrays) -> Any:
-        if not self.pooled:
-            return dict(self)
-        name = f"buckets{len(arrays)}"
+        """Puts the levels in an array too, so that only their reader has to parse them."""
+        name = f"levels{len(arrays)}"
+        arrays[name] = np.frombuffer(json.dumps(list(self)).encode(), np.uint8)
+        arrays[f"{name}/counts"] = self.counts()
         if self.buckets is not None:
-            arrays[name] = self.buckets
-        return [dict(self), self.pooled, name if name in arrays else None]
+            arrays[f"{name}/buckets"] = self.buckets
+        return [name, self.pooled]
 
     @classmethod
     def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
-        counts, pooled, name = content if isinstance(content, list) else (content, 0, None)
-        summary = cls(counts)
-        summary.pooled, summary.buckets = pooled, name and arrays[name]
+        summary = cls()
+        name, summary.pooled = content
+        levels, counts = json.loads(arrays[name].tobytes()), arrays[f"{name}/counts"].tolist()
+        dict.update(summary, zip(levels, counts, strict=True))
+        summary.buckets = arrays.get(f"{name}/buckets")
         return summary
 
 
 def _hashed(levels: Iterable[str]) -> Array:
     # The product spreads the checksums of levels that count up, which would share their low bits.
-    sums = np.fromiter((zlib.crc32(level.encode()) for level in levels), np.uint64)
-    return (sums * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)).astype(np.intp)
+    return (checksums(levels) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)).astype(np.intp)

@@ -1,54 +1,39 @@
 """The summary of a column of floats."""
 
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
+from ctypes import c_int64
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any, NamedTuple, Self
+from itertools import combinations_with_replacement
+from typing import Any, Self
 
 import numpy as np
 
 from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch
-from nn.data.profile.histogram import Histogram
+from nn.data.profile.histogram import MAX_BUCKETS, Histogram
 from nn.data.profile.summary import Summary
+from nn.kernels.library import LOOPS, load_library, pointer
 
-_STRIP_VALUES = 1 << 16  # This many doubles stay in the L2 cache.
+# The products of so many pairs of limbs add up within 64 bits.
+_STRIP_VALUES, _LIMB_BITS = 1 << 16, 24
 _ONE = 1 << 1074  # Every double is a whole multiple of 1 / _ONE.
 _ONE_SQUARED = _ONE**2
-
-
-class Moments(NamedTuple):
-    """Describes the cells of one batch's column that are not missing."""
-
-    known: int
-    mean: float
-    scatter: float
-    low: float
-    high: float
-
-
-def _moments(columns: Sequence[Array], rows: int) -> Iterator[Moments]:
-    """Takes many columns at a time, since a wide table would spend its time on the calls."""
-    step = 1 + _STRIP_VALUES // (rows + 1)
-    for first in range(0, len(columns), step):
-        values = np.array(columns[first : first + step])
-        gaps, centred = np.flatnonzero(np.isnan(values)), values.astype(np.float64)
-        counts = rows - np.bincount(gaps // rows, minlength=len(values))
-        centred.put(gaps, 0)
-        means = centred.sum(axis=1) / np.maximum(counts, 1)
-        centred -= means[:, None]
-        centred.put(gaps, 0)
-        scatters = np.einsum("ij,ij->i", centred, centred)
-        lows = np.fmin.reduce(values, axis=1, initial=math.inf)
-        highs = np.fmax.reduce(values, axis=1, initial=-math.inf)
-        parts = counts, means, scatters, lows, highs
-        yield from map(Moments, *(part.tolist() for part in parts))
+_SWEPT = np.dtype(
+    [
+        ("shift", "u8"),
+        ("buckets", "u8"),
+        ("ends", "f8", 2),
+        ("sums", "u8", (512, 2)),
+        ("keys", "u8", MAX_BUCKETS + 1),
+        ("counts", "i8", MAX_BUCKETS + 1),
+    ]
+)
 
 
 @dataclass
 class NumberSummary(Summary):
-    """Adds each batch's sums exactly, as whole numbers, so that their order cannot show."""
+    """Adds the values exactly, as whole numbers, so that their order and batches cannot show."""
 
     count: int = 0
     missing: int = 0
@@ -62,23 +47,12 @@ class NumberSummary(Summary):
 
     @classmethod
     def add(cls, summaries: Mapping[str, Self], batch: Batch) -> None:
-        moments = _moments([batch.numbers(name) for name in summaries], batch.rows)
-        for (name, summary), own in zip(summaries.items(), moments, strict=True):
-            summary._add_column(batch.numbers(name), own)
+        for name, summary in summaries.items():
+            for first in range(0, batch.rows, _STRIP_VALUES):
+                cells = batch.numbers(name)[first : first + _STRIP_VALUES]
+                summary.merge(_swept(cells, summary.histogram.parts()[2]))
 
-    def _add_column(self, values: Array, moments: Moments) -> None:
-        count, mean, scatter, low, high = moments
-        self.missing += len(values) - count
-        if count:
-            middle = _scaled(mean)
-            self.count += count
-            self.total += middle * count
-            self.squares += _scaled(scatter, _ONE_SQUARED) + middle * middle * count
-            self.low, self.high = min(self.low, low), max(self.high, high)
-            known = values if count == len(values) else values[~np.isnan(values)]
-            self.histogram.add(known)
-
-    def merge(self, other: Self) -> None:
+    def merge(self, other: "NumberSummary") -> None:
         self.count += other.count
         self.missing += other.missing
         self.total += other.total
@@ -134,7 +108,57 @@ class NumberSummary(Summary):
         return cls(count, missing, total, squares, low, high, histogram)
 
 
-def _scaled(value: float, one: int = _ONE) -> int:
-    """Returns `value * one` exactly."""
-    numerator, denominator = value.as_integer_ratio()
-    return numerator << (one.bit_length() - denominator.bit_length())
+def _swept(cells: Array, shift: int) -> NumberSummary:
+    """Summarises one strip of cells. The keys of its histogram lose at least `shift` bits."""
+    if cells.dtype != np.float32 or not (library := load_library(LOOPS)):
+        return _swept_by_numpy(cells, shift)
+    cells, swept = np.ascontiguousarray(cells), np.zeros((), _SWEPT)
+    swept["shift"] = shift
+    library.sweep(pointer(cells), c_int64(len(cells)), pointer(swept))
+    order = swept["keys"][: swept["buckets"]].argsort()
+    histogram = Histogram(
+        swept["keys"][order], counts := swept["counts"][order], int(swept["shift"])
+    )
+    heads, count = np.flatnonzero(swept["sums"][:, 0]), int(counts.sum())
+    total, squares = _added_up(cells.dtype, heads, *swept["sums"][heads].T.tolist())
+    low, high = swept["ends"].tolist()
+    return NumberSummary(count, len(cells) - count, total, squares, low, high, histogram)
+
+
+def _swept_by_numpy(cells: Array, shift: int) -> NumberSummary:
+    """Sorted neighbours share their sign and exponent, so their mantissas add up as integers."""
+    values = np.sort(cells[~np.isnan(cells)] + np.float32(0))  # This turns -0 into 0.
+    if not len(values):
+        return NumberSummary(missing=len(cells))
+    width, bits = np.finfo(values.dtype).nmant, values.view(f"u{values.itemsize}")
+    heads, is_normal = bits >> width, abs(values) >= np.finfo(values.dtype).tiny
+    starts = np.concatenate([[0], np.flatnonzero(heads[1:] != heads[:-1]) + 1])
+    mantissas = (bits & (1 << width) - 1) | is_normal.astype(np.uint64) << width
+    limbs = {n: mantissas >> n & (1 << _LIMB_BITS) - 1 for n in range(0, width + 1, _LIMB_BITS)}
+
+    def by_head(terms: Array) -> Array:
+        return np.add.reduceat(terms, starts).astype(object)
+
+    sums = sum(by_head(limb) << n for n, limb in limbs.items())
+    pairs = combinations_with_replacement(limbs, 2)
+    products = sum(by_head(limbs[n] * limbs[m]) << n + m + (n != m) for n, m in pairs)
+    total, squares = _added_up(values.dtype, heads[starts], sums, products)
+    low, high, missing = float(values[0]), float(values[-1]), len(cells) - len(values)
+    histogram = Histogram.of(values, shift)
+    return NumberSummary(len(values), missing, total, squares, low, high, histogram)
+
+
+def _added_up(kind: np.dtype, heads: Array, sums: Any, products: Any) -> tuple[int, int]:
+    """Takes the sums of mantissas and of their squares for each head, a sign and an exponent."""
+    form, total, squares = np.finfo(kind), 0, 0
+    unit, exponents = 1073 + form.minexp - form.nmant, 1 << form.nexp
+    for head, own, own_squares in zip(heads.tolist(), sums, products, strict=True):
+        shift = unit + max(head % exponents, 1)
+        total += (own if head < exponents else -own) << shift
+        squares += own_squares << 2 * shift
+    return total, squares
+
+
+def _scaled(value: float) -> int:
+    """Returns `value * _ONE` exactly."""
+    return int(Fraction(value) * _ONE)

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
-from zlib import crc32
 
 import numpy as np
 
@@ -27,7 +26,7 @@ class TextSummary(Summary):
         for name, summary in summaries.items():
             cells = batch.coded(name)
             lengths = cells.translate(map(len, cells.levels), int).clip(max=MOST_CHARACTERS)
-            hashes = cells.translate((crc32(text.encode()) for text in cells.levels), int)
+            hashes = cells.checksums().astype(int)
             buckets = np.bincount(hashes % _BUCKETS, minlength=_BUCKETS)
             summary.merge(cls(int((lengths == 0).sum()), int(lengths.sum()), buckets))
 

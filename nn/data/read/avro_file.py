@@ -1,7 +1,7 @@
-"""Finds the blocks of an Avro file by byte range, unpacks them, and has fastavro decode them.
+"""Finds the blocks of an Avro file by byte range, unpacks them, and decodes their records.
 
 fastavro's own reader of files cannot start in the middle, trusts every size that it reads, and
-passes over Snappy's checksums.
+passes over Snappy's checksums. polars' reader panics at a damaged block.
 """
 
 import bz2
@@ -10,18 +10,24 @@ import json
 import lzma
 import os
 import zlib
+from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from contextlib import contextmanager, suppress
+from ctypes import c_int64
+from functools import cached_property, partial
 from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
 
 from guagua_py.errors import GuaguaError, InputError, file_error
 from guagua_py.storage import Storage
 from guagua_py.storage.compression import zstd
 from guagua_py.storage.hadoop_codecs import MAX_BLOCK_BYTES, unpack_snappy
 from guagua_py.storage.splits import END
+from guagua_py.wire import Array
 from nn.data.read.calendars import is_julian
 from nn.data.read.reader import wrong_format
+from nn.kernels.library import LOOPS, load_library, pointer
 
 MAGIC = b"Obj\x01"
 LOGICAL_TYPE = "guagua.logicalType"
@@ -29,6 +35,10 @@ LOGICAL_TYPE = "guagua.logicalType"
 
 _MARKER_BYTES = 16
 _SEARCH_BYTES = 1 << 16
+# These are the numbers of the types in avro.c.
+_KINDS = {"null": 0, "boolean": 1, "int": 2, "long": 2, "float": 3, "double": 4, "bytes": 5}
+_KINDS |= {"string": 5, "fixed": 6, "enum": 7, "union": 8, "record": 9, "error": 9}
+_KINDS |= {"array": 10, "map": 10}
 
 
 class Block(NamedTuple):
@@ -36,6 +46,24 @@ class Block(NamedTuple):
     """The packed records start at this byte."""
     size: int
     rows: int
+
+
+class Cells(NamedTuple):
+    """Holds some records' bytes, and a line of values and one of sizes for each wanted field."""
+
+    data: Array
+    values: Array
+    """Text and bytes have their offset from the row's entry in `starts`."""
+    sizes: Array
+    """A null has the size -1."""
+    starts: Array
+
+    @classmethod
+    def of(cls, pieces: list[tuple[bytes, int]], found: Array) -> "Cells":
+        """Each piece has the bytes of so many records."""
+        data, rows = zip(*pieces, strict=True)
+        starts = np.repeat(np.cumsum([0, *map(len, data)])[:-1], rows)
+        return cls(np.frombuffer(b"".join(data), np.uint8), found[..., 0], found[..., 1], starts)
 
 
 @contextmanager
@@ -107,21 +135,81 @@ class AvroFile:
 
     def records(self, start: int, end: int) -> Iterator[Any]:
         """Yields the records of the blocks in this range of bytes."""
+        for block in self.blocks(start, end):
+            yield from self._records_in(block)
+
+    def cells(self, start: int, end: int, names: list[str], size: int) -> Iterator[Cells]:
+        """Yields some fields of the same records, `size` at a time. It needs `layout`."""
+        library = load_library(LOOPS)
+        assert library and self.layout is not None
+        library.find_cells.restype = c_int64
+        lines = {name: line * size for line, name in enumerate(names)}
+        places = np.array([lines.get(field["name"], -1) for field in self._schema["fields"]])
+        found = np.empty((len(names), size, 2), np.int64)
+        tables = pointer(self.layout), pointer(places)
+        pieces, filled = list[tuple[bytes, int]](), 0
+        for block in self.blocks(start, end):
+            data, offset, left = self._unpacked(block), 0, block.rows
+            while rows := min(left, size - filled):
+                numbers = map(c_int64, (offset, len(data), rows))
+                following = library.find_cells(data, *numbers, *tables, pointer(found[:, filled:]))
+                if following < 0:
+                    self._refuse(block)
+                pieces.append((data[offset:following], rows))
+                offset, left, filled = following, left - rows, filled + rows
+                if filled == size:
+                    yield Cells.of(pieces, found)
+                    pieces, filled = [], 0
+            if offset != len(data):
+                self._refuse(block)
+        if filled:
+            yield Cells.of(pieces, found[:, :filled])
+
+    @cached_property
+    def layout(self) -> Array | None:
+        """Returns the schema as `avro.c` takes it, or None if a type holds itself."""
+
+        def numbers(kind: Any) -> list[int]:
+            if isinstance(kind, str):
+                kind = self._named_types.get(kind, {"type": kind})
+            name = "union" if isinstance(kind, list) else kind["type"]
+            inner = kind if name == "union" else [x["type"] for x in kind.get("fields", ())]
+            if name in ("array", "map"):
+                inner = [kind["items"]] if name == "array" else ["string", kind["values"]]
+            body = [number for one in inner for number in numbers(one)]
+            if name in ("fixed", "enum"):
+                body = [kind["size"] if name == "fixed" else len(kind["symbols"])]
+            return [_KINDS[name], 2 + len(body), *body]
+
+        with self._decoding("its header"), suppress(RecursionError):
+            return np.array(numbers(self._schema), np.int64)
+        return None
+
+    def _unpacked(self, block: Block) -> bytes:
+        self._stream.seek(block.offset)
+        with self._decoding(f"the block at byte {block.offset}"):
+            data = self._unpack(self.read(block.size))
+            if block.rows > len(data):
+                raise ValueError("it counts more records than bytes")
+        return data
+
+    def _records_in(self, block: Block) -> Iterator[Any]:
         from fastavro import schemaless_reader
 
         # Bad text is an error only once a wanted column is made of it.
         decode = partial(schemaless_reader, handle_unicode_errors="surrogateescape")
-        for block in self.blocks(start, end):
-            self._stream.seek(block.offset)
-            with self._decoding(f"the block at byte {block.offset}"):
-                data = self._unpack(self.read(block.size))
-                if block.rows > len(data):
-                    raise ValueError("it counts more records than bytes")
-                stream = io.BytesIO(data)
-                for _ in range(block.rows):
-                    yield decode(stream, self._schema)
-                if stream.tell() != len(data):
-                    raise ValueError("its records do not fill it")
+        stream = io.BytesIO(data := self._unpacked(block))
+        with self._decoding(f"the block at byte {block.offset}"):
+            for _ in range(block.rows):
+                yield decode(stream, self._schema)
+            if stream.tell() != len(data):
+                raise ValueError("its records do not fill it")
+
+    def _refuse(self, block: Block) -> None:
+        """Lets fastavro say what is wrong."""
+        deque(self._records_in(block), 0)
+        with self._decoding(f"the block at byte {block.offset}"):
+            raise ValueError("a number in it is out of range")
 
     def read(self, size: int) -> bytes:
         """Reads exactly so many bytes, and checks the size before it allocates them."""

@@ -1,7 +1,9 @@
 """Turns a reader's raw cells into a batch of parsed values, and reports the bad rows."""
 
+import logging
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -9,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from guagua_py.errors import InputError
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.storage.listing import InputFile
 from guagua_py.wire import Array
 from nn.data.amounts import amount, duration
 from nn.data.cells import CellRules
@@ -22,6 +25,9 @@ from nn.data.read.table import Table
 from nn.data.spellings import Categories
 from nn.data.times import TIME_REMEDY
 
+log = logging.getLogger("guagua")
+
+_CELLS_AT_ONCE, _GATHERED_CELLS, _GATHERED_BATCHES = 1 << 16, 1 << 18, 256
 _MISSING = "the {} is missing. Fill it in, or allow guagua.input.bad.rows."
 _OUT_OF_RANGE = {
     "label": "the label {:g} is negative, which the poisson and tweedie losses cannot take. Fix "
@@ -29,6 +35,46 @@ _OUT_OF_RANGE = {
     "exposure": "the exposure {:g} is not above 0. Fix it, or leave such rows out with "
     "guagua.input.where.",
 }
+
+
+Selected = tuple[int, InputFile, RawBatch]
+"""This has the number of a split, its file, and some of its rows."""
+
+
+class ColumnFiller:
+    """Fills in the wanted columns, and warns once of each that has to be missing."""
+
+    def __init__(self, wanted: set[str], partitions: list[str], is_quiet: bool) -> None:
+        self._wanted, self._partitions = wanted, wanted.intersection(partitions)
+        self._reported = set(wanted if is_quiet else ())
+
+    def fill(self, raw: RawBatch, file: InputFile) -> RawBatch:
+        """Also makes a polars frame of the cells, which shares a reader's Arrow buffers."""
+        if not isinstance(raw.cells, pl.DataFrame):
+            try:
+                raw = raw._replace(cells=pl.DataFrame(raw.cells))
+            except pl.exceptions.PolarsError as error:
+                raise _neither_numbers_nor_text(file.path, self._wanted, error) from error
+        values = {n: file.partition_value(n) for n in self._partitions if file.has_partition(n)}
+        absent = self._wanted.difference(raw.cells.columns, values)
+        if not raw.positions or not (values or absent):
+            return raw
+        for name in sorted(absent - self._reported):
+            log.warning("%s has no column %s, so its cells count as missing.", file.path, name)
+        self._reported |= absent
+        added = dict.fromkeys(absent) | values
+        columns = [column for column in raw.cells if column.name not in added] + [
+            pl.Series(name, [value], pl.String).new_from_index(0, len(raw.positions))
+            for name, value in added.items()
+        ]
+
+        def place(position: int, column: str | None) -> str:
+            if column not in added:
+                return raw.place(position, column)
+            why = "which the file lacks" if column in absent else "from its partition"
+            return f"{raw.place(position, None)}, column {column} ({why})"
+
+        return raw._replace(cells=pl.DataFrame(columns), place=place)
 
 
 class _BadCells(NamedTuple):
@@ -39,18 +85,53 @@ class _BadCells(NamedTuple):
     explain: Callable[[int], str]
 
 
+def convert_all(
+    selected: Iterable[Selected], table: Table, bad_rows: BadRows
+) -> Iterator[tuple[int, Batch]]:
+    """Converts each batch. Small ones go together, as each would take the time of a large one."""
+    for group in _gathered(selected):
+        raws, whole, first = [raw for _, _, raw in group], None, 0
+        if len(group) > 1:
+            with suppress(pl.exceptions.PolarsError):
+                frame = pl.concat([raw.cells for raw in raws], rechunk=True)
+                batch, flaws = _parse(frame, table, raws[0].decimal)
+                whole = None if any(len(flaw.rows) for flaw in flaws) else batch
+        for number, file, raw in group:
+            if whole:
+                yield number, whole.select(slice(first, first := first + raw.cells.height))
+            else:
+                yield number, convert(raw, file.path, table, bad_rows)
+
+
+def _gathered(selected: Iterable[Selected]) -> Iterator[list[Selected]]:
+    group, cells = list[Selected](), 0
+    try:
+        for one in selected:
+            raw = one[2]
+            size = raw.cells.height * raw.cells.width
+            is_alone = bool(raw.unreadable) or not 0 < size < _GATHERED_CELLS // 4
+            if group and (is_alone or raw.decimal != group[0][2].decimal):
+                yield group
+                group, cells = [], 0
+            group.append(one)
+            cells += size
+            if is_alone or cells >= _GATHERED_CELLS or len(group) >= _GATHERED_BATCHES:
+                yield group
+                group, cells = [], 0
+    except GuaguaError:
+        yield group  # A bad row that comes earlier must be named first.
+        raise
+    yield group
+
+
 def convert(raw: RawBatch, path: str, table: Table, bad_rows: BadRows) -> Batch:
     """Returns the good rows. The others go to `bad_rows`, in the order of the file."""
+    frame = raw.cells
     try:
-        frame = raw.cells if isinstance(raw.cells, pl.DataFrame) else pl.DataFrame(raw.cells)
         batch, flaws = _parse(frame, table, raw.decimal) if frame.height else (Batch(0, {}), [])
     except pl.exceptions.PolarsError as error:
-        types = pl.DataFrame(raw.cells[:0]).schema.items()
-        odd = [n for n, kind in types if kind.is_nested() or kind.is_extension()] or table.wanted
-        raise InputError(
-            f"{path} has a column that is neither numbers nor text, among {listed(sorted(odd))} "
-            f"({error}). Name it in guagua.input.ignore."
-        ) from error
+        odd = {n for n, kind in frame.schema.items() if kind.is_nested() or kind.is_extension()}
+        raise _neither_numbers_nor_text(path, odd or table.wanted, error) from error
 
     def describe_cell(row: int, flaw: _BadCells) -> str:
         return f"{raw.place(raw.positions[row], flaw.column)}: {flaw.explain(row)}"
@@ -66,8 +147,15 @@ def convert(raw: RawBatch, path: str, table: Table, bad_rows: BadRows) -> Batch:
     return batch.select(np.delete(np.arange(batch.rows), list(bad))) if bad else batch
 
 
+def _neither_numbers_nor_text(path: str, columns: set[str], error: Exception) -> InputError:
+    return InputError(
+        f"{path} has a column that is neither numbers nor text, among {listed(sorted(columns))} "
+        f"({error}). Name it in guagua.input.ignore."
+    )
+
+
 def _parse(frame: pl.DataFrame, table: Table, decimal: str) -> tuple[Batch, list[_BadCells]]:
-    given = dict(zip(frame.columns, frame.get_columns(), strict=True))
+    given = frame.to_dict()
     alike: defaultdict[object, list[Field]] = defaultdict(list)
     shared = table.dialect.cell_rules(decimal)
     for field in table.fields:
@@ -78,8 +166,9 @@ def _parse(frame: pl.DataFrame, table: Table, decimal: str) -> tuple[Batch, list
         )
     columns: dict[str, Array | Coded] = {}
     flaws: list[_BadCells] = []
-    for fields in alike.values():
-        # Like columns go end to end, or a wide table would spend its time on the calls.
+    # Like columns go end to end, or a wide table would spend its time on the calls.
+    most = max(1, _CELLS_AT_ONCE // frame.height)
+    for fields in (x[n : n + most] for x in alike.values() for n in range(0, len(x), most)):
         names = [field.name for field in fields]
         cells = pl.concat([given[name] for name in names], rechunk=True)
         rules = replace(shared.of(names[0]), precision=table.precision_of(fields[0]))

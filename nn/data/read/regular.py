@@ -7,12 +7,15 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from guagua_py.wire import Array
 from nn.data.cells import DURATION, LARGEST, Entries
 from nn.data.columns import as_number
 from nn.data.encode.kinds import NUMBER
 from nn.data.read.escapes import has_backslashed_quote, without_escapes
 from nn.data.read.table import Table
 from nn.data.read.text_file import BLANKS, TextFile, split_records
+
+_BLOCKS_AS_TEXT = 16
 
 
 class Regular(NamedTuple):
@@ -51,6 +54,9 @@ class RegularParser:
         }
         padded = [padding + marker for marker in markers.shared for padding in ("", " ")]
         self._markers = padded if padded and not table.verbatim else None
+        # A block is likely to be as untidy as the last, and each reading that fails takes time.
+        self._had_odd_lines = False
+        self._blocks_as_text = 0
 
     def parse(self, block: bytes) -> Regular | None:
         """Returns None if only the csv module can tell what the block holds."""
@@ -58,23 +64,40 @@ class RegularParser:
             return None
         if self._has_empty_rows and len(self._texts) == 1:
             return None  # An empty line is a row then, and polars may pass over it.
-        if b"\r" in block or not block.endswith(b"\n"):
-            block = b"\n".join([*block.splitlines(), b""])
-        written, block = block, without_escapes(block, self._dialect)
+        written = block = _with_line_feeds(block)
+        block = without_escapes(block, self._dialect)
         if self._has_stray_quotes(block):
             return None
-        if (frame := self._read(block, as_text=False)) is not None:
+        as_text, self._blocks_as_text = self._blocks_as_text > 0, max(self._blocks_as_text - 1, 0)
+        is_tried = not self._had_odd_lines
+        if is_tried and (frame := self._read(block, as_text)) is not None:
             return Regular(frame, range(frame.height), frame.height, {})
-        lines = block.splitlines()
-        taken = [n for n, line in enumerate(lines) if self._looks_like_a_row(line)]
-        others = set(range(len(lines))).difference(taken)
-        if others:
-            block = b"\n".join([*(lines[n] for n in taken), b""])
-            frame = self._read(block, as_text=False)
-        if frame is None and (frame := self._read(block, as_text=True)) is None:
+        starts = _line_starts(block)
+        odd, count = self._odd_lines(block, starts), len(starts) - 1
+        self._had_odd_lines = bool(odd)
+        runs = zip([-1, *odd], [*odd, count], strict=True)
+        rows = b"".join(memoryview(block)[starts[last + 1] : starts[end]] for last, end in runs)
+        frame = self._read(rows, as_text) if odd or not is_tried else None
+        if frame is None and not as_text and (frame := self._read(rows, True)) is not None:
+            self._blocks_as_text = _BLOCKS_AS_TEXT
+        if frame is None:
             return None
-        lines = written.splitlines() if self._dialect.escape else lines
-        return Regular(frame, taken, len(lines), {n: lines[n] for n in others if lines[n]})
+        starts = _line_starts(written) if self._dialect.escape else starts
+        lines = {n: line for n in odd if (line := written[starts[n] : starts[n + 1] - 1])}
+        return Regular(frame, np.delete(np.arange(count), odd).tolist(), count, lines)
+
+    def _odd_lines(self, block: bytes, starts: Array) -> list[int]:
+        """Looks closer only at the lines whose delimiters or first byte raise a doubt."""
+        octets, width = np.frombuffer(block, np.uint8), len(self._texts)
+        is_delimiter = (octets == ord(self._delimiter)).view(np.uint8)
+        if self._dialect.ignore_extra:
+            doubts = np.add.reduceat(is_delimiter, starts[:-1], dtype=np.int32) < width - 1
+        else:  # Counts that wrap round are quicker, and `_read` refuses a line that they miss.
+            doubts = np.add.reduceat(is_delimiter, starts[:-1], dtype=np.uint8) != (width - 1) % 256
+        first_bytes = b"\n" + self._delimiter + BLANKS.encode() + (self._header_line or b"")[:1]
+        doubts |= np.isin(octets[starts[:-1]], list(first_bytes))
+        lines = ((n, block[starts[n] : starts[n + 1] - 1]) for n in np.flatnonzero(doubts).tolist())
+        return [n for n, line in lines if not self._looks_like_a_row(line)]
 
     def _has_stray_quotes(self, block: bytes) -> bool:
         """polars would drop a quote that a backslash escapes, where the csv module refuses it."""
@@ -119,16 +142,13 @@ class RegularParser:
             return None
         if not self._has_a_row_for_each_line(block, frame, quote, cuts):
             return None
-        if any(_may_hold(frame, row) for row in self._passed_over):
+        columns = frame.get_columns()
+        if any(_may_hold(columns, row) for row in self._passed_over):
             return None
-        if not as_text and not self._has_plain_numbers(frame):
+        # A NaN or a huge number must stay text, so that it is judged and shown as written.
+        if not all(abs(float(one.sum())) <= LARGEST for one in columns if one.dtype.is_float()):
             return None
         return None if quote and _has_quotes_left(block, frame, quote) else frame
-
-    def _has_plain_numbers(self, frame: pl.DataFrame) -> bool:
-        """A NaN or a huge number must stay text, so that it is judged and shown as written."""
-        sums = frame.sum().row(0, named=True)
-        return all(abs(sums[name]) <= LARGEST for name in self._numbers)
 
     def _has_a_row_for_each_line(
         self, block: bytes, frame: pl.DataFrame, quote: str | None, cuts: bool
@@ -140,7 +160,7 @@ class RegularParser:
         if not frame.to_series(-1).has_nulls():
             return True
         if cuts:
-            return all(map(self._looks_like_a_row, block.splitlines()))
+            return not self._odd_lines(block, _line_starts(block))
         if quote and f"{delimiter}{quote}\n".encode() in block:
             return False  # polars may take a quote that opens there for an empty cell.
         texts = frame.select(pl.col(pl.String)) if quote else ()
@@ -149,16 +169,35 @@ class RegularParser:
         return bool(separating == frame.height * (frame.width - 1))
 
 
-def _may_hold(frame: pl.DataFrame, row: list[str]) -> bool:
+def _with_line_feeds(block: bytes) -> bytes:
+    """Ends each line with a line feed alone."""
+    if b"\r" in block:
+        octets = np.frombuffer(block, np.uint8)
+        is_paired = octets.take(np.flatnonzero(octets == ord("\r")) + 1, mode="clip") == ord("\n")
+        if not is_paired.all():
+            return b"\n".join([*block.splitlines(), b""])
+        block = block.replace(b"\r", b"")
+    return block if block.endswith(b"\n") or not block else block + b"\n"
+
+
+def _line_starts(block: bytes) -> Array:
+    """Returns the offset of each line, and then the block's length."""
+    return np.concatenate([[0], np.flatnonzero(np.frombuffer(block, np.uint8) == ord("\n")) + 1])
+
+
+def _may_hold(columns: list[pl.Series], row: list[str]) -> bool:
     """Looks for the row. A missing cell matches any text, since it may have been a marker."""
-    matches = pl.repeat(True, frame.height, eager=True)
-    for column, text in zip(frame, row, strict=True):
-        if column.dtype == pl.String:
-            matches &= (column.str.strip_chars(BLANKS).str.strip_chars() == text).fill_null(True)
-        else:
-            number = as_number(text)
-            matches &= column.is_null() if number is None else (column == number).fill_null(True)
-        if not matches.any():
+    places = np.arange(len(columns[0]))
+    pairs = zip(columns, row, strict=True)
+    for column, text in sorted(pairs, key=lambda pair: not pair[0].dtype.is_float()):
+        cells = column if len(places) == len(column) else column.gather(places)
+        if cells.dtype.is_float():
+            numbers, number = cells.to_numpy(), as_number(text)
+            matches = np.isnan(numbers) | (numbers == (np.nan if number is None else number))
+        else:  # This takes long, so numbers come first.
+            texts = cells.str.strip_chars(BLANKS).str.strip_chars()
+            matches = (texts == text).fill_null(True).to_numpy()
+        if not len(places := places[matches]):
             return False
     return True
 

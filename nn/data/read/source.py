@@ -63,10 +63,10 @@ class Source:
     def _converted(
         self, storage: Storage, table: Table, bad_rows: BadRows, numbers: Sequence[int] | None
     ) -> Iterator[tuple[int, Batch]]:
-        from nn.data.read.conversion import convert  # It imports polars, which no master needs.
+        from nn.data.read.conversion import convert_all  # It imports polars, which no master needs.
 
-        for number, file, raw in self._selected(storage, table, numbers, bad_rows.is_quiet):
-            batch = convert(raw, file.path, table, bad_rows)
+        selected = self._selected(storage, table, numbers, bad_rows.is_quiet)
+        for number, batch in convert_all(selected, table, bad_rows):
             if batch.rows and table.skips_unlabelled:
                 batch = batch.select(_is_labelled(batch, table))
             if self.history:
@@ -82,8 +82,8 @@ class Source:
         numbers: Sequence[int] | None = None,
         is_quiet: bool = False,
     ) -> Iterator[tuple[int, InputFile, RawBatch]]:
-        """Yields every wanted column of all rows, with its cells as they are written."""
-        from nn.data.read.absent import ColumnFiller
+        """Yields every wanted column of all rows, with its cells as written, in a polars frame."""
+        from nn.data.read.conversion import ColumnFiller
 
         numbers = range(len(self.splits)) if numbers is None else numbers
         chosen = {self.splits[number]: number for number in numbers}
@@ -103,9 +103,7 @@ class Source:
         for _, _, raw in self._selected(storage, table.as_stored(), None, is_quiet=True):
             rules = table.dialect.cell_rules(raw.decimal).of(column)
             if raw.positions:
-                import polars as pl
-
-                values = np.asarray(AS_NUMBERS.column(pl.Series(raw.cells[column]), rules))
+                values = np.asarray(AS_NUMBERS.column(raw.cells[column], rules))
                 is_outside = np.isfinite(values) & (values.clip(low, high) != values)
                 for row in np.flatnonzero(is_outside).tolist():
                     return raw.place(raw.positions[row], column), float(values[row])

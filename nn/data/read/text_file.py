@@ -175,9 +175,10 @@ def _is_rule(line: bytes, dialect: Dialect) -> bool:
 
 def _completed(header: list[str], lines: list[bytes], dialect: Dialect) -> list[str]:
     """Adds the field that a header lacks over a closing delimiter, or over R's row names."""
-    rows = [record.fields for record in split_records(b"".join(lines), dialect)[0]]
-    if {len(row) for row in rows} != {len(header) + 1}:
-        return header
+    for most in (1, len(lines)):  # The first row nearly always settles it.
+        rows = [record.fields for record in split_records(b"".join(lines), dialect, most)[0]]
+        if {len(row) for row in rows} != {len(header) + 1}:
+            return header
     # Any delimiter too many, such as a decimal comma, gives such rows. So R's names must show.
     names = [row[0] for row in rows]
     is_quoted = all(line.startswith(f"{dialect.quote}".encode()) for line in lines if line.strip())

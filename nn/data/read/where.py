@@ -75,7 +75,7 @@ class Selection:
         self, table: Table, columns: dict[str, str], sample: RawBatch, texts: set[str]
     ) -> RowFilter:
         """The columns `texts` stay text wherever text will do, so that `007` is not `7`."""
-        frame = pl.DataFrame(sample.cells).head(_SAMPLE_ROWS)
+        frame = sample.cells.head(_SAMPLE_ROWS)
         cells = {name: frame[ours] for name, ours in columns.items()}
         rules = table.dialect.cell_rules(sample.decimal)
         samples = {n: Sample.of(c, rules.of(c.name), c.name in texts) for n, c in cells.items()}
@@ -104,7 +104,7 @@ class Selection:
 
 def select_rows(raw: RawBatch, row_filter: RowFilter, dialect: Dialect) -> RawBatch:
     """Returns the rows that meet the filter. One that it cannot read becomes a bad record."""
-    frame, positions = pl.DataFrame(raw.cells), np.asarray(raw.positions)
+    frame, positions = raw.cells, np.asarray(raw.positions)
     cells = {name: frame[name] for name in row_filter.columns.values()}
     try:
         meets, bad = _evaluate(row_filter, frame.height, cells, dialect.cell_rules(raw.decimal))

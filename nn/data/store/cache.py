@@ -90,9 +90,9 @@ def write_batch(path: Path, batch: Batch) -> None:
         for name, column in batch.columns.items()
     }
     layout = [(name, array.dtype.str, levels) for name, (array, levels) in parts.items()]
-    arrays = (np.ascontiguousarray(array).data for array, _ in parts.values())
     with path.open("ab") as file:
-        file.write(b"".join([json.dumps([batch.rows, layout]).encode(), b"\n", *arrays]))
+        file.write(json.dumps([batch.rows, layout]).encode() + b"\n")
+        file.writelines(np.ascontiguousarray(array).data for array, _ in parts.values())
 
 
 def read_batches(path: Path) -> Iterator[Batch]:

@@ -48,7 +48,7 @@ class Levels(Step):
 
     def apply(self, batch: Batch) -> Array:
         coded = batch.coded(self.column)
-        return np.array(self.categories.find_all(coded.levels, len(self.levels)))[coded.codes]
+        return self.categories.find_all(coded.levels, len(self.levels)).take(coded.codes)
 
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
         return self.categories.find(cell, len(self.levels))
