@@ -20,7 +20,6 @@ import pyarrow.parquet
 import nn
 from bench.common import command, row, run, scratch, seconds, zookeeper
 from guagua_py import configure
-from guagua_py.storage import Storage
 from nn.evaluation.scoring import ScoredTable
 from nn.training.application import NNApplication
 from nn.training.in_process import train_frame
@@ -70,16 +69,13 @@ def rolling(side: str, folder: str) -> None:
         )
         sums = rows.group_by("card").agg(one.sum() for one in columns).drop("card").sum().row(0)
     else:
-        model, settings = nn.load_model(f"{folder}/model"), configure(NNApplication)
-        storage, table = Storage(settings), ScoredTable(model, f"{folder}/events", settings, False)
-        stage = table.stage(f"{folder}/buckets")
-        dealt = stage.deal(storage, stage.splits)
-        table.take_history(
-            stage, dealt, [stage.compute(storage, dealt, x) for x in stage.runs(dealt)]
-        )
-        lookup, totals = table.source.history, 0
-        for block in lookup.blocks:
-            totals += lookup.load(storage, block).sum(axis=1, dtype=float)
+        model = nn.load_model(f"{folder}/model")
+        settings = configure(NNApplication, {"worker.number": 1})
+        table, totals = ScoredTable(model, f"{folder}/events", settings, False), 0
+        with table.workers() as workers:
+            lookup = table.rows(workers).history
+            for block in lookup.blocks:
+                totals += lookup.load(table.storage, block).sum(axis=1, dtype=float)
         sums = [totals[lookup.names.index(name)] for name in ROLLING]
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(*sums, time.process_time() - start, peak)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Protocol, Self, TypeVar
 
 from guagua_py.config import Key, Settings
+from guagua_py.passes import AnyPass
 from guagua_py.stopwatch import Stopwatch
 from guagua_py.wire import Arrays, Json
 
@@ -42,12 +43,6 @@ class Step(Generic[R]):
     """
 
 
-class Draft(NamedTuple):
-    """Asks for another pass of iteration 1, in which the workers are given these constants."""
-
-    constants: Json
-
-
 class Share(NamedTuple):
     """Says which of an elastic job's lanes a worker carries. Lanes and places count from 0."""
 
@@ -66,14 +61,17 @@ class Computable:
 class Master(Computable, ABC, Generic[R]):
     """Merges the workers' results. Whatever it keeps, it must be able to rebuild from a `Step`."""
 
-    draft: Json | None = None
-    """In iteration 1, the role sets this to the constants of the `Draft` that `results` answer."""
+    current: AnyPass | None = None
+    """In iteration 1, the role sets this to any further pass that `results` answer."""
 
     @abstractmethod
     def compute(
         self, iteration: int, results: Sequence[R], last: Step[R] | None
-    ) -> Step[R] | Draft:
-        """Returns the next step. `results` are in worker order; `last` is None in iteration 1."""
+    ) -> Step[R] | AnyPass:
+        """Returns the next step. `results` are in worker order; `last` is None in iteration 1.
+
+        Iteration 1 may return a pass instead, and is then called again with the workers' answers.
+        """
 
     def condense(self, results: Sequence[R]) -> Sequence[R]:
         """Returns fewer results that `compute` can take in place of these, in iteration 1.
@@ -96,6 +94,10 @@ class Worker(Computable, ABC, Generic[R]):
     @abstractmethod
     def compute(self, iteration: int, last: R | None, constants: Json) -> R:
         """Returns this worker's result. `last` is the master's, and None in iteration 1."""
+
+    def answer(self, step: AnyPass) -> R:
+        """Returns this worker's result for a pass that the master has asked for in iteration 1."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ JOB_KEYS = (
         "Whether the roles run as processes, as threads of the submitter, or as Spark tasks."),
     Key("worker.number", integer(1, MAX_WORKERS), CORES,
         "How many workers; by default the cores. Under `lanes`, a resumed job may change it."),
+    _operational("inline.bytes", integer(0, 2**60), 32 << 20,
+        "Commands other than `train` read a smaller input in their own process, with no workers."),
     _operational("master.number", integer(1, 9), 1, "Masters past the first stand by."),
     Key("iteration.count", integer(1), None,
         "N iterations make N - 1 updates. If unset, the application chooses from the data; "

@@ -20,13 +20,14 @@ from guagua_py.coordination.store import Store
 from guagua_py.errors import GuaguaError
 from guagua_py.keys import CORES, FRAMEWORK_KEYS
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits
-from guagua_py.launch.local.processes import ProcessLauncher, class_location
+from guagua_py.launch.local.processes import ProcessLauncher
 from guagua_py.launch.local.threads import ThreadLauncher
 from guagua_py.launch.registry import discard_staged_by_dead_jobs, registered
 from guagua_py.launch.roles import Announce
 from guagua_py.launch.roles.launcher import Launcher, supervise
 from guagua_py.launch.roles.scratch import new_scratch
 from guagua_py.launch.servers import Servers, choose_servers
+from guagua_py.launch.tasks import class_location
 from guagua_py.launch.teardown import tear_down
 from guagua_py.storage import Storage
 from guagua_py.storage.tokens import TOKENS

@@ -130,6 +130,8 @@ class Storage:
                     if child.name.startswith("."):
                         (self.delete_folder if child.is_folder else self.delete)(child.path)
                 with self._system(path, "write") as system:
+                    for child in self.children(staged):  # A worker's files are private at first.
+                        self._share(system, child.path, f"{path}/{child.name}")
                     if old:
                         self._share(system, staged, path)
                     system.rename_folder(staged, path)

@@ -39,6 +39,10 @@ def _add_questions(sub: argparse.ArgumentParser) -> None:
     )
 
 
+def _workers(text: str) -> list[str]:
+    return [f"guagua.worker.number={text}", "guagua.inline.bytes=0"]
+
+
 def duration(text: str) -> int:
     return DURATION.parse(text)
 
@@ -87,6 +91,15 @@ def parser() -> argparse.ArgumentParser:
                 metavar="TABLE",
                 help="earlier events, for a model that reads history; or none",
             )
+        if module in ("models", "studies") or name == "check":
+            sub.add_argument(
+                "--workers",
+                dest="flags",
+                action="extend",
+                type=_workers,
+                metavar="N",
+                help="read the table on so many workers; a large one takes the cores if left out",
+            )
         if module == "jobs":
             sub.add_argument(
                 "--zk", metavar="SERVERS", help="if left out, your running private one"
@@ -133,7 +146,7 @@ def parser() -> argparse.ArgumentParser:
 
     sub = command("models", "predict", "score a table", "MODEL", "INPUT")
     sub.add_argument(
-        "-o", "--output", metavar="OUT", help="a text or .parquet file; stdout if left out"
+        "-o", "--output", metavar="OUT", help="a text or .parquet file, or FOLDER/; else stdout"
     )
     sub.add_argument("--keep", default="", metavar="COL,...", help="columns to copy to the output")
     sub.add_argument(
@@ -159,12 +172,12 @@ def parser() -> argparse.ArgumentParser:
     sub = command("exchange", "import-shifu", "convert a Shifu model set", "FOLDER")
     sub.add_argument("-o", "--output", required=True, metavar="MODEL")
     sub.add_argument("--conf", metavar="OUT", help="write the converted configuration here")
-    sub = command("report", "report", "write a page about a model", "MODEL", "INPUT")
+    sub = command("models", "report", "write a page about a model", "MODEL", "INPUT")
     sub.add_argument("-o", "--output", required=True, metavar="OUT.html")
     sub = command("init", "init", "write a configuration for a table", "INPUT")
     sub.add_argument("--label", required=True, metavar="COL", help="the column to predict")
     sub.add_argument("-o", "--output", metavar="CONF", help="stdout if left out")
-    sub = command("cluster", "pack", "pack this environment for Spark's nodes")
+    sub = command("training", "pack", "pack this environment for Spark's nodes")
     sub.add_argument("-o", "--output", required=True, metavar="ARCHIVE")
 
     sub = command("jobs", "inspect", "list the jobs in ZooKeeper, or show one", json=True)

@@ -3,10 +3,11 @@
 import logging
 import sys
 from argparse import Namespace
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import Any
 
 from guagua_py.config import Settings, read_entries
+from guagua_py.errors import InputError
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
 from guagua_py.values import TEXTS
@@ -18,7 +19,6 @@ from nn.evaluation.evaluation import Questions
 from nn.evaluation.predictions import predictions, save_predictions, write_text
 from nn.formats import read_model
 from nn.model.model import Model
-from nn.model.reasons import Reasons
 from nn.tools import calibration
 from nn.training.spec.keys import KEYS
 
@@ -29,26 +29,24 @@ def given_settings(arguments: Namespace) -> Settings:
 
 def load(arguments: Namespace) -> tuple[Settings, Storage, Model]:
     settings = given_settings(arguments)
+    if settings.is_given("worker.number") or settings.is_given("launcher"):
+        settings = settings.with_defaults({"inline.bytes": 0})
     storage = Storage(settings)
     return settings, storage, read_model(storage, arguments.model)
 
 
 def predict(arguments: Namespace) -> None:
-    settings, storage, model = load(arguments)
+    settings, _, model = load(arguments)
     table = scoring.ScoredTable(
         model, arguments.input, settings, False, TEXTS.parse(arguments.keep)
     )
-    count, adverse = arguments.reasons, arguments.adverse
-    if settings["launcher"] == "spark":
-        from nn.spark.predictions import save_predictions_on_spark
-
-        return save_predictions_on_spark(settings, table, arguments.output, count, adverse)
-    reasons = Reasons(model, count, adverse) if count else None
     if arguments.output:
-        save_predictions(storage, table, arguments.output, reasons)
-    else:
-        with suppress(BrokenPipeError):  # The reader, such as `head`, wants no more.
-            write_text(predictions(table, reasons), sys.stdout.buffer)
+        return save_predictions(table, arguments.output, arguments.reasons, arguments.adverse)
+    if settings["launcher"] == "spark":
+        raise InputError("On Spark, predict writes a folder of parts. Name it with -o.")
+    frames = predictions(table, arguments.reasons, arguments.adverse)
+    with closing(frames), suppress(BrokenPipeError):  # The reader, such as `head`, wants no more.
+        write_text(frames, sys.stdout.buffer)
 
 
 def questions(arguments: Namespace, storage: Storage) -> Questions:
@@ -64,6 +62,16 @@ def evaluate(arguments: Namespace) -> None:
     (print_json if arguments.json else print_evaluation)(report)
     for text in filter(None, map(shortfall, report.get("labels", {"": report}).values())):
         logging.getLogger("guagua").warning(text)
+
+
+def report(arguments: Namespace) -> None:
+    from nn.evaluation.report.page import ReportWriter
+
+    settings, storage, model = load(arguments)
+    asked = questions(arguments, storage)
+    found = ReportWriter(settings, (arguments.model, model), arguments.input, asked)
+    found.save(arguments.input, arguments.output)
+    print(f"Report: {arguments.output}")
 
 
 def calibrate(arguments: Namespace) -> None:

@@ -1,4 +1,4 @@
-"""Holds the commands that take a job's configuration."""
+"""Holds the commands that check, run and ship a job."""
 
 from argparse import Namespace
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from guagua_py.config import Settings
 from guagua_py.launch.interrupts import sigterm_interrupts
 from guagua_py.launch.standalone import run_role
 from guagua_py.launch.submit import configure, run_job
+from guagua_py.storage import Storage
 from nn.cli.console import print_json, print_table, shown
 from nn.cli.progress import ProgressDisplay
 from nn.training.application import NNApplication
@@ -72,3 +73,12 @@ def check(arguments: Namespace) -> None:
         print(shown(hint))
     for warning in report["warnings"]:
         print(f"warning: {shown(warning)}")
+
+
+def pack(arguments: Namespace) -> None:
+    from guagua_py.launch.packing import pack_environment
+
+    settings = configure(NNApplication, flags=arguments.flags)
+    projects = ["guagua-py", *settings["environment.packages"]]
+    pack_environment(Storage(settings), arguments.output, projects)
+    print(f"Environment: {arguments.output}")

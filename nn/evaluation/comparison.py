@@ -25,7 +25,7 @@ _RANK_METRICS = "auc", "catch_rate"
 _AS_VALIDATED = "auc", "log_loss", "brier", "accuracy", "deviance", "pinball", "rmse", "mae"
 _CLEAR_RISE = 0.05
 _FEWEST_CASES = 5
-_FEW_ROWS = 2000
+_FEWEST_KEPT = 100
 # Validation chose the weights, so the figures of a few rows flatter them beyond any interval.
 _FEWEST_VALIDATED, _FEWEST_VALIDATED_CASES = 50, 10
 
@@ -34,9 +34,7 @@ def compare(
     own: Outcomes, other: Outcomes, review_rate: float, name: str, is_foreign: bool = False
 ) -> Json:
     """Takes the rows that have a label and both scores. A foreign score may be on any scale."""
-    rows = ~(np.isnan(own.labels) | np.isnan(other.scores))
-    own, other = own.select(rows), other.select(rows)
-    found: Json = {"name": name, "rows": len(own)}
+    found: Json = {"name": name, "rows": own.rows()}
     metrics: Sequence[str] = ("log_loss", "accuracy") if own.target.classes else ("rmse", "mae")
     aims = {(side.target.power, *side.target.quantiles) for side in (own, other)}
     if own.target.loss and len(aims) == 1:
@@ -62,7 +60,8 @@ def against_validation(own: Outcomes, validated: Json) -> Json:
     """Returns validation's figures, how far these rows' differ, and which are clearly `worse`."""
     own, differences = own.labelled(), {}
     # Validation's rows are gone, so they are taken to vary as these do.
-    widening = (1 + len(own) / validated["rows"]) ** 0.5 if _are_enough(own, validated) else np.nan
+    share = own.rows() / validated["rows"] if _are_enough(own, validated) else np.nan
+    widening = (1 + share) ** 0.5
     with np.errstate(all="ignore"):
         for metric in (name for name in _AS_VALIDATED if validated.get(name) is not None):
             value, influence = _influence(own, metric, 0)
@@ -80,8 +79,8 @@ def against_validation(own: Outcomes, validated: Json) -> Json:
 
 def _are_enough(own: Outcomes, validated: Json) -> bool:
     """Tells whether both sets have enough rows, and enough of the rarer of two classes."""
-    cases = min(np.count_nonzero(own.labels == n) for n in (0, 1)) if own.is_binary else len(own)
-    share = cases / len(own)
+    cases = min(own.rows(own.labels == n) for n in (0, 1)) if own.is_binary else own.rows()
+    share = cases / own.rows()
     # A weighted base rate does not count rows.
     if own.is_binary and own.weights is None and (rate := validated.get("base_rate")) is not None:
         share = min(rate, 1 - rate)
@@ -110,13 +109,13 @@ def result_of(metric: str, difference: Json) -> str:
 def _runs_backwards(other: Outcomes) -> bool:
     """Tells whether the AUC is surely under a half, as that of a credit score for default is."""
     auc, influence = _influence(other.unweighted(), "auc", 0)
-    return bool(auc + 3 * np.linalg.norm(influence) < 0.5)
+    return bool(auc + 3 * (influence**2 @ other.unweighted().row_weights) ** 0.5 < 0.5)
 
 
 def _difference(own: Outcomes, other: Outcomes, metric: str, review_rate: float) -> Json:
     ours, influence = _influence(own, metric, review_rate)
     theirs, subtracted = _influence(other, metric, review_rate)
-    influence -= subtracted
+    influence[: own.kept] -= subtracted[: own.kept]
     return _interval(ours, theirs, margin_of_rows(own, influence))
 
 
@@ -127,24 +126,34 @@ def _interval(ours: float, theirs: float, margin: float) -> Json:
     return {key: defined(value) for key, value in values.items()}
 
 
-def margin_of_rows(rows: Outcomes, influence: Array) -> float:
-    """Returns the widest of the margins that the rows and each kind of entity give."""
-    influence *= rows.row_weights
-    margins = [_margin_of(influence, len(rows))]
-    for numbers in () if rows.entities is None else rows.entities.T:
-        if len(numbers) < _FEW_ROWS:  # Counting over every possible number would take longer.
-            numbers = np.unique(numbers, return_inverse=True)[1]
-        if (count := int(np.count_nonzero(np.bincount(numbers)))) > 1:
-            margins.append(_margin_of(np.bincount(numbers, influence), count))
+def margin_of_rows(rows: Outcomes, influence: Array, is_even: bool = False) -> float:
+    """Returns the widest of the margins that the rows and each kind of entity give.
+
+    Of pooled rows, the kept ones stand for all. If the influence `is_even` within each entry, all
+    count for the rows' own margin.
+    """
+    kept, chances = rows.kept, 1 if rows.chances is None else rows.chances[: rows.kept]
+    parts = influence[:kept] * rows.row_weights[:kept] / chances
+    variance = float((parts * parts * chances).sum())
+    if is_even and rows.counts is not None:
+        squares = rows.counts if rows.squares is None else rows.squares
+        variance = float(np.square(influence, dtype=float) @ squares)
+    margins, squared = [_margin_of(variance, rows.rows())], float(parts @ parts)
+    if rows.entities is not None and kept >= min(len(rows), _FEWEST_KEPT):
+        for numbers in rows.entities[:kept].T:
+            if 32 * kept < numbers.max(initial=0):  # Counting over every number would take longer.
+                numbers = np.unique(numbers, return_inverse=True)[1]
+            if (count := int(np.count_nonzero(np.bincount(numbers)))) > 1:
+                sums = np.bincount(numbers, parts)
+                margins.append(_margin_of(max(variance + float(sums @ sums) - squared, 0), count))
     return float(np.max(margins))
 
 
-def _margin_of(influences: Array, count: int) -> float:
-    """Takes the influences of `count` independent parts."""
+def _margin_of(variance: float, count: int) -> float:
+    """Takes the sum of the squared influences of `count` independent parts."""
     if count < 2:
         return np.nan
-    variance = np.einsum("i,i", influences, influences, dtype=float) * count / (count - 1)
-    return float(np.polyval(_STUDENT, 1 / (count - 1)) * variance**0.5)
+    return float(np.polyval(_STUDENT, 1 / (count - 1)) * (variance * count / (count - 1)) ** 0.5)
 
 
 def _influence(rows: Outcomes, metric: str, review_rate: float) -> tuple[float, Array]:
@@ -177,9 +186,10 @@ def _swap_set(own: Outcomes, other: Outcomes, review_rate: float) -> Json:
     def reviewed(side: Outcomes) -> Array:
         groups = tie_groups(side.scores)
         ranking = Ranking.of_groups(groups, side.labels == 1, side.unweighted().row_weights)
-        return ranking.reviewed(review_rate).astype(np.float32)[groups]
+        return ranking.reviewed(review_rate).astype(np.float32)[groups[: side.kept]]
 
     def totals(shares: Array) -> Json:
+        shares = shares if own.chances is None else shares / own.chances[: own.kept]
         rows = np.flatnonzero(shares)
         caught = shares[rows].astype(float) * own.labels[rows]
         weight = None if own.weights is None else float(caught @ own.weights[rows])

@@ -27,8 +27,7 @@ def cut(outcomes: Outcomes, threshold: float) -> Outcomes:
 def rates(outcomes: Outcomes) -> Json:
     """Takes rows that are `cut`. The flag rate needs no labels."""
     assert outcomes.predicted is not None
-    rows = Outcomes(outcomes.target, outcomes.labels, outcomes.predicted == 1)
-    rows = replace(rows, weights=outcomes.weights, entities=outcomes.entities)
+    rows = replace(outcomes, scores=outcomes.predicted == 1, means=None)
     negatives, positives = (rows.select(rows.labels == label) for label in (0, 1))
     found = _rate(rows, rows.scores), _rate(negatives, negatives.scores)
     return dict(zip(RATES, [*found, _rate(positives, ~positives.scores)], strict=True))
@@ -37,17 +36,17 @@ def rates(outcomes: Outcomes) -> Json:
 def _rate(rows: Outcomes, hits: Array) -> Json:
     """Gives Wilson's interval, for as many independent rows as would be equally sure."""
     if not (total := rows.row_weights.sum()):
-        return {"rows": len(rows), "value": None, "low": None, "high": None}
+        return {"rows": rows.rows(), "value": None, "low": None, "high": None}
     rate = min(float(np.einsum("i,i", hits, rows.row_weights, dtype=float) / total), 1)
     # Rows that all agree show no variance, so each entity's are taken to err as one.
     influence, variance = hits.astype(np.float32) - np.float32(rate), rate * (1 - rate)
     if variance < 1e-12:
         influence, variance = np.ones(len(rows), np.float32), 1
     influence /= total
-    pull = np.fmin(margin_of_rows(rows, influence) ** 2 / variance, DEVIATIONS**2)
+    pull = np.fmin(margin_of_rows(rows, influence, is_even=True) ** 2 / variance, DEVIATIONS**2)
     reach = (pull * rate * (1 - rate) + pull**2 / 4) ** 0.5
     low, high = np.clip((rate + pull / 2 + np.array([-reach, reach])) / (1 + pull), 0, 1).tolist()
-    return {"rows": len(rows), "value": rate, "low": min(low, rate), "high": max(high, rate)}
+    return {"rows": rows.rows(), "value": rate, "low": min(low, rate), "high": max(high, rate)}
 
 
 def add_ratios(groups: Iterable[Json]) -> None:
@@ -63,12 +62,12 @@ def costs(outcomes: Outcomes, threshold: float) -> Json | None:
     """Returns the cost at the best cut-off, at the given one, and when each row has its own."""
     if not len(rows := outcomes.labelled()):
         return None
-    assert rows.costs is not None
-    review, miss = rows.costs.T
-    lost, weights = miss * rows.labels, rows.row_weights
+    review, lost, weights = rows.terms("review"), rows.terms("lost"), rows.row_weights
 
-    def rule(is_flagged: Array) -> Json:
-        each = np.where(is_flagged, review, lost)
+    def above(cut_off: float) -> Json:
+        return rule(is_flagged := rows.scores > cut_off, np.where(is_flagged, review, lost))
+
+    def rule(is_flagged: Array, each: Array) -> Json:
         total, weight = float(each @ weights), weights.sum() or np.nan
         margin = margin_of_rows(rows, each - total / weight)
         found = {"low": np.maximum(total - margin, 0), "high": total + margin}
@@ -81,10 +80,10 @@ def costs(outcomes: Outcomes, threshold: float) -> Json | None:
     points = np.unique([0, best, *np.geomspace(1, len(totals) - 1, _CURVE_POINTS).round()])
     return {
         "threshold": float(thresholds[best]),
-        **rule(rows.scores > thresholds[best]),
+        **above(thresholds[best]),
         "without": without,
-        "given": {"threshold": threshold} | rule(rows.scores > threshold),
-        "expected": rule(rows.scores * miss > review),
+        "given": {"threshold": threshold} | above(threshold),
+        "expected": rule(rows.terms("is_worth_review"), rows.terms("expected_cost")),
         "curve": [
             {
                 "threshold": float(thresholds[at]),
@@ -98,14 +97,12 @@ def costs(outcomes: Outcomes, threshold: float) -> Json | None:
 
 def _curve(rows: Outcomes, changes: Array) -> tuple[Array, Array, Array]:
     """Returns each cut-off from the highest, the weight above it, and the sum of its `changes`."""
-    groups = tie_groups(rows.scores)
-    lowest, highest = np.full((2, groups.max() + 1), [[np.inf], [-np.inf]])
-    np.minimum.at(lowest, groups, rows.scores)
-    np.maximum.at(highest, groups, rows.scores)
-    # A cut-off midway between two scores still parts them when it is rounded.
-    between = np.minimum((lowest[:-1] + highest[1:]) / 2, np.nextafter(lowest[:-1], -np.inf))
-    last = 0 if lowest[-1] > 0 else np.nextafter(lowest[-1], -np.inf)
+    groups, scores = tie_groups(rows.scores), np.unique(rows.scores)[::-1]
+    between = np.nextafter(scores[:-1], -np.inf)
+    if rows.counts is None:  # A cut-off midway between two scores still parts them when rounded.
+        between = np.minimum((scores[:-1] + scores[1:]) / 2, between)
+    last = 0 if scores[-1] > 0 else np.nextafter(scores[-1], -np.inf)
     weights, sums = (
         np.append(0, np.bincount(groups, x).cumsum()) for x in (rows.row_weights, changes)
     )
-    return np.concatenate([[max(highest[0], 1)], between, [last]]), weights, sums
+    return np.concatenate([[max(scores[0], 1)], between, [last]]), weights, sums

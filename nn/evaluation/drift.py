@@ -3,7 +3,6 @@
 import difflib
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from math import log as ln
 
@@ -13,6 +12,7 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, Coded
 from nn.data.encode.kinds import ColumnKind
 from nn.data.encode.kinds.category import Levels
+from nn.evaluation.outcomes import Outcomes
 from nn.model.model import Model
 
 log = logging.getLogger("guagua")
@@ -42,14 +42,14 @@ def stability(then: Array, now: Array, rows: float) -> str:
     return "moved" if psi < SHIFTED else "shifted"
 
 
-def score_shares(usual: Json, scores: Array) -> Array:
-    """Returns the share of these scores in each bin of a model's record of its usual ones."""
-    below = [np.count_nonzero(scores < edge) for edge in usual["edges"]]
-    return np.diff([0, *below, len(scores)]) / len(scores)
+def score_shares(usual: Json, rows: Outcomes) -> Array:
+    """Returns the share of these rows in each bin of a model's record of its usual scores."""
+    below = [rows.rows(rows.scores < edge) for edge in usual["edges"]]
+    return np.diff([0, *below, rows.rows()]) / rows.rows()
 
 
-def score_psi(usual: Json | None, scores: Array) -> float | None:
-    return stability_index(usual["shares"], score_shares(usual, scores)) if usual else None
+def score_psi(usual: Json | None, rows: Outcomes) -> float | None:
+    return stability_index(usual["shares"], score_shares(usual, rows)) if usual else None
 
 
 class Drift:
@@ -109,24 +109,22 @@ class UnknownCells:
     """Counts the missing and the unseen cells of each column, to warn of far too many."""
 
     rows: int = 0
+    bad_rows: int = 0
     missing: Counter[str] = field(default_factory=Counter)
     unseen: Counter[str] = field(default_factory=Counter)
     examples: dict[str, str] = field(default_factory=dict)
     """This holds an unseen category of each column that has any."""
 
-    def counted(self, model: Model, batches: Iterable[Batch]) -> Iterator[Batch]:
-        """Passes the batches on, and counts their cells."""
-        steps, names = model.encoder.level_steps, model.feature_names
-        for batch in batches:
-            self.rows += batch.rows
-            for name in names:
-                if not isinstance(column := batch.columns[name], Coded):
-                    self.missing[name] += int(np.count_nonzero(np.isnan(column)))
-                elif name in steps:
-                    self._count_levels(steps[name], column)
-                else:
-                    self.missing[name] += column.counts()[""]
-            yield batch
+    def add(self, model: Model, batch: Batch) -> None:
+        steps = model.encoder.level_steps
+        self.rows += batch.rows
+        for name in model.feature_names:
+            if not isinstance(column := batch.columns[name], Coded):
+                self.missing[name] += int(np.count_nonzero(np.isnan(column)))
+            elif name in steps:
+                self._count_levels(steps[name], column)
+            else:
+                self.missing[name] += column.counts()[""]
 
     def _count_levels(self, step: Levels, column: Coded) -> None:
         counts = np.bincount(column.codes).tolist()
@@ -139,6 +137,7 @@ class UnknownCells:
 
     def merge(self, other: "UnknownCells") -> None:
         self.rows += other.rows
+        self.bad_rows += other.bad_rows
         self.missing += other.missing
         self.unseen += other.unseen
         self.examples = other.examples | self.examples

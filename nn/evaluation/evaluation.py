@@ -1,24 +1,32 @@
 """Scores a table's rows for `evaluate` and `report`, beside their segments and rivals' scores."""
 
 import logging
+import math
 import zlib
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
-from guagua_py.wire import Array
+from guagua_py.launch.workers import Workers
+from guagua_py.passes import Pass, Task, steady_tasks
+from guagua_py.storage import Storage
+from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch, Coded, as_number, listed
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.category import FEW_LEVELS
 from nn.data.profile.levels import MAX_CATEGORIES
+from nn.data.profile.sample import Draws, Sample
+from nn.data.read.bad_rows import no_good_rows
 from nn.data.read.kept import kept_column
+from nn.data.store.sampling import seed_of
+from nn.evaluation.decisions import USUAL_THRESHOLD
 from nn.evaluation.drift import UnknownCells, drifts_of
 from nn.evaluation.outcomes import Outcomes
-from nn.evaluation.scoring import ScoredTable
+from nn.evaluation.pool import Pool
+from nn.evaluation.scoring import ScoredRows, ScoredTable
 from nn.model.model import Model
 
 log = logging.getLogger("guagua")
@@ -58,41 +66,157 @@ class Questions:
         return [text for text in self.cost or () if as_number(text) is None]
 
 
-class Observed(NamedTuple):
-    """Holds some rows. Each label has a column in `labels`, and its own in each side's outputs."""
+@dataclass
+class Measured:
+    """Sums up some rows, in memory that does not grow with them."""
 
-    labels: Array
-    weights: Array
-    segments: Array
-    entities: Array
-    costs: Array
-    outputs: dict[str, Array]
-    """The sides are `model`, and perhaps `champion` and `compare`. NaN is no score."""
+    unknown: UnknownCells
+    drifts: list[Array]
+    """These count the rows in the bins of each of the model's `drifts_of`."""
+    segments: dict[int, str] = field(default_factory=dict)
+    pools: dict[tuple[int, str], Pool] = field(default_factory=dict)
+    """Each label has `model` and `segments`, and for each other side its own and `model` paired."""
+    scores: Sample = field(default_factory=Sample)
+    features: Sample = field(default_factory=Sample)
+    """Scores are narrow, so their sample has far more rows than this one."""
 
-    def columns(self) -> list[Array]:
-        return [self.weights, self.segments, *(x for part in self._wide() for x in part.T)]
+    def outcomes(self, label: int, name: str = "model") -> Outcomes:
+        return self.pools[label, name].outcomes()
 
-    def _wide(self) -> list[Array]:
-        return [self.entities, self.costs, self.labels, *self.outputs.values()]
 
-    def with_columns(self, columns: Sequence[Array]) -> "Observed":
-        """Returns other rows of the same layout, given their `columns`."""
-        weights, segments, *rest = columns
-        widths = [part.shape[1] for part in self._wide()]
-        entities, costs, labels, *sides = np.hsplit(np.column_stack(rest), np.cumsum(widths[:-1]))
-        outputs = dict(zip(self.outputs, sides, strict=True))
-        return Observed(
-            labels, weights, segments.astype(np.int16), entities.astype(np.uint16), costs, outputs
-        )
+@dataclass(frozen=True)
+class Sides:
+    own: ScoredRows
+    rival: ScoredRows | None = None
+
+
+@dataclass(frozen=True)
+class Measure(Pass[Sides, Measured, Measured]):
+    by: str | None = None
+    champion: str | None = None
+    entities: Sequence[str] = ()
+    cost: Sequence[str] = ()
+    threshold: float | None = None
+    keeps_samples: bool = False
+
+    def tasks(self, rows: Sides, workers: int) -> list[Task]:
+        return steady_tasks(rows.own.source)
+
+    def map(self, storage: Storage, rows: Sides, splits: Sequence[int]) -> Measured:
+        drifts, draws = drifts_of(rows.own.model), Draws()
+        found = Measured(UnknownCells(), [drift.seen for drift in drifts])
+        pending = rows.rival and _Pending(rows.rival, storage, splits)
+        for split, batch in rows.own.read(storage, splits, found.unknown):
+            for drift in drifts:
+                drift.add(batch)
+            labels = np.column_stack(rows.own.labels(batch))
+            outputs = self._outputs(rows.own, batch)
+            if pending:
+                outputs["compare"] = pending.take(labels)
+            shared = self._shared(rows.own, batch, draws.next(split, batch.rows), found)
+            self._pool(rows, labels, outputs, shared, found)
+            if self.keeps_samples:
+                lines = shared.get("weights", np.ones(batch.rows)), *labels.T, *outputs["model"].T
+                found.scores.add(Batch(batch.rows, {str(n): x for n, x in enumerate(lines)}), split)
+                found.features.add(batch, split)
+        for pool in found.pools.values():
+            pool.compact()
+        return found
+
+    def merge(self, rows: Sides, summaries: Iterable[Measured]) -> Measured:
+        total = Measured(UnknownCells(), [drift.seen for drift in drifts_of(rows.own.model)])
+        for more in summaries:
+            rows.own.count(total.unknown, more.unknown)
+            total.drifts = [a + b for a, b in zip(total.drifts, more.drifts, strict=True)]
+            self._add_segments(total, more.segments)
+            for key, pool in more.pools.items():
+                total.pools.setdefault(key, Pool(pool.edges)).merge(pool)
+            total.scores.merge(more.scores)
+            total.features.merge(more.features)
+        return total
+
+    def _outputs(self, own: ScoredRows, batch: Batch) -> Arrays:
+        """Returns each side's outputs. NaN is no score."""
+        outputs = {"model": own.model.score(batch)}
+        if self.champion:
+            scores = np.array(kept_column(batch, own.table, self.champion, NUMBER), float)[:, None]
+            if (width := outputs["model"].shape[1]) == 2 and own.model.classes:
+                scores = np.hstack([1 - scores, scores])
+            outputs["champion"] = np.broadcast_to(scores, (batch.rows, width))
+        return outputs
+
+    def _shared(self, own: ScoredRows, batch: Batch, draws: Array, found: Measured) -> Arrays:
+        """Returns the parts of `Outcomes` that are the same for every label and side."""
+        shared = {"draws": draws.astype(np.float32)}
+        if own.weight:
+            shared["weights"] = batch.numbers(own.weight)
+        if self.cost:
+            shared["costs"] = np.column_stack([_cost(own, batch, text) for text in self.cost])
+        if self.entities:
+            columns = (_categories(own, batch, name) for name in self.entities)
+            shared["entities"] = np.column_stack([_entities(one, draws) for one in columns])
+        if self.by:
+            column = _categories(own, batch, self.by).compact()
+            numbers = [seed_of(level) >> 1 for level in column.levels]
+            self._add_segments(found, dict(zip(numbers, column.levels, strict=True)))
+            shared["segments"] = column.translate(numbers, np.int64)
+        return shared
+
+    def _pool(
+        self, rows: Sides, labels: Array, outputs: Arrays, shared: Json, found: Measured
+    ) -> None:
+        usual = rows.own.model.record.get("scores") or {"edges": []}
+        cut_offs = {USUAL_THRESHOLD, USUAL_THRESHOLD if self.threshold is None else self.threshold}
+        edges = [*usual["edges"], *(math.nextafter(one, 2) for one in sorted(cut_offs))]
+
+        def of(side: str, label: int) -> Outcomes:
+            model = rows.rival.model if rows.rival and side == "compare" else rows.own.model
+            target, own = model.by_target(outputs[side])[label]
+            return replace(Outcomes.of(target, labels[:, label], own, None), **shared)
+
+        for label in range(labels.shape[1]):
+            own = of("model", label)
+            parts = {"model": replace(own, segments=None)} | ({"segments": own} if self.by else {})
+            for side in list(outputs)[1:]:
+                pair = [replace(x, segments=None, costs=None) for x in (own, of(side, label))]
+                is_paired = ~(np.isnan(own.labels) | np.isnan(pair[1].scores))
+                parts[f"model {side}"], parts[side] = (one.select(is_paired) for one in pair)
+            for name, part in parts.items():
+                found.pools.setdefault((label, name), Pool(edges)).add(part)
+
+    def _add_segments(self, found: Measured, segments: dict[int, str]) -> None:
+        found.segments |= segments
+        if len(found.segments) > MAX_SEGMENTS:
+            raise InputError(
+                f"--by {self.by} has over {MAX_SEGMENTS:,} values. Name a column with fewer."
+            )
+
+
+def _categories(own: ScoredRows, batch: Batch, name: str) -> Coded:
+    column = batch.columns.get(name)
+    if not isinstance(column, Coded):
+        column = kept_column(batch, own.table, name, CATEGORY)
+    assert isinstance(column, Coded)
+    return column
+
+
+def _cost(own: ScoredRows, batch: Batch, text: str) -> Array:
+    if (number := as_number(text)) is None:
+        return np.asarray(kept_column(batch, own.table, text, NUMBER), float)
+    return np.full(batch.rows, number)
+
+
+def _entities(column: Coded, draws: Array) -> Array:
+    """Hashes each value. Rows without one share nothing, so they take their draws' last bits."""
+    own = column.translate((zlib.crc32(x.encode()) for x in column.levels), np.uint32)
+    return np.where(own, own, (draws * 2**53).astype(np.uint64).astype(np.uint32))
 
 
 class Evaluation:
     def __init__(self, model: Model, path: str, settings: Settings, asked: Questions) -> None:
         self.model, self.asked = model, asked
         self.review_rate: float = settings["stop.review.rate"]
-        self.drifts, self.unknown = drifts_of(model), UnknownCells()
-        self.segments: dict[str, int] = {}
-        """This numbers the values of the column `by` as they turn up."""
+        self.drifts, self._path = drifts_of(model), path
         self.entities = [asked.group] if asked.group else _entities_of(model, asked.rival)
         flags = {"--by": asked.by, "--champion": asked.champion}
         keep = {name: flag for flag, name in flags.items() if name}
@@ -122,78 +246,29 @@ class Evaluation:
         }
         return {side: name for side, name in names.items() if name}
 
-    def batches(self, splits: Sequence[int] | None = None) -> Iterator[Batch]:
-        """Yields the rows, which `observe` must be given in this order."""
-        self._pending = _Pending(self._rival, splits) if self._rival else None
-        return self.unknown.counted(self.model, self.table.batches(splits))
+    def workers(self, output: str | None = None) -> Workers:
+        return self.table.workers(output, *filter(None, [self._rival]))
 
-    def observe(self, batch: Batch) -> Observed:
-        for drift in self.drifts:
-            drift.add(batch)
-        table, labels = self.table.table, np.column_stack(self.table.labels(batch))
-        outputs = {"model": self.model.score(batch)}
-        if name := self.asked.champion:
-            scores = np.array(kept_column(batch, table, name, NUMBER), float)[:, None]
-            if (width := outputs["model"].shape[1]) == 2 and self.model.classes:
-                scores = np.hstack([1 - scores, scores])
-            outputs["champion"] = np.broadcast_to(scores, (batch.rows, width))
-        if self._pending:
-            outputs["compare"] = self._pending.take(labels)
-        weights = self.table.weights(batch)
-        segments, entities = self._segments(batch), self._entities(batch)
-        return Observed(labels, weights, segments, entities, self._costs(batch), outputs)
-
-    def model_of(self, side: str) -> Model:
-        return self.asked.rival[1] if self.asked.rival and side == "compare" else self.model
-
-    def outcomes(self, observed: Observed, side: str, label: int) -> Outcomes:
-        target, outputs = self.model_of(side).by_target(observed.outputs[side])[label]
-        weights = observed.weights if self.table.weight else None
-        outcomes = Outcomes.of(target, observed.labels[:, label], outputs, weights)
-        return replace(outcomes, entities=observed.entities, costs=observed.costs)
-
-    def _categories(self, batch: Batch, name: str) -> Coded:
-        column = batch.columns.get(name)
-        if not isinstance(column, Coded):
-            column = kept_column(batch, self.table.table, name, CATEGORY)
-        assert isinstance(column, Coded)
-        return column
-
-    def _costs(self, batch: Batch) -> Array:
-        costs = np.empty((batch.rows, len(self.asked.cost or ())))
-        for place, text in enumerate(self.asked.cost or ()):
-            number, table = as_number(text), self.table.table
-            costs[:, place] = kept_column(batch, table, text, NUMBER) if number is None else number
-        return costs
-
-    def _entities(self, batch: Batch) -> Array:
-        """Hashes each value to 16 bits. Joining unrelated entities does not bias a variance."""
-        numbers = np.empty((batch.rows, len(self.entities)), np.uint16)
-        alone = self.unknown.rows - np.arange(batch.rows)  # Rows without a value share nothing.
-        for place, name in enumerate(self.entities):
-            column = self._categories(batch, name)
-            own = column.translate((zlib.crc32(x.encode()) for x in column.levels), np.int64)
-            numbers[:, place] = np.where(own, own, alone)
-        return numbers
-
-    def _segments(self, batch: Batch) -> Array:
-        if not (name := self.asked.by):
-            return np.zeros(batch.rows, np.int16)
-        column, known = self._categories(batch, name), self.segments
-        codes = column.translate((known.setdefault(x, len(known)) for x in column.levels), int)
-        if len(known) > MAX_SEGMENTS:
-            raise InputError(
-                f"--by {name} has over {MAX_SEGMENTS:,} values. Name a column with fewer."
-            )
-        return codes.astype(np.int16)
+    def measure(self, workers: Workers, keeps_samples: bool = False) -> Measured:
+        """Scores every row, and fills `drifts`."""
+        asked, own = self.asked, self.table.rows(workers)
+        sides = Sides(own, self._rival.rows(workers) if self._rival else None)
+        questions = asked.by, asked.champion, self.entities, asked.cost or (), asked.threshold
+        found = workers.run(Measure(*questions, keeps_samples), sides)
+        own.warn(found.unknown)
+        if not found.unknown.rows:
+            raise no_good_rows(self._path, self.table.options.where)
+        for drift, seen in zip(self.drifts, found.drifts, strict=True):
+            drift.seen = seen
+        return found
 
 
 class _Pending:
     """Scores a second model's reading of the same splits, whose batches may end elsewhere."""
 
-    def __init__(self, table: ScoredTable, splits: Sequence[int] | None) -> None:
-        self._table, self._batches = table, table.batches(splits)
-        targets = table.model.encoder.targets
+    def __init__(self, rows: ScoredRows, storage: Storage, splits: Sequence[int]) -> None:
+        self._table, targets = rows, rows.model.encoder.targets
+        self._batches = (batch for _, batch in rows.read(storage, splits, UnknownCells()))
         self._labels = np.empty((0, len(targets)))
         self._outputs = np.empty((0, sum(target.outputs for target in targets)))
         self._is_in_step = True
@@ -211,8 +286,8 @@ class _Pending:
         if self._is_in_step and not np.array_equal(own, labels, equal_nan=True):
             self._is_in_step = False
             log.warning(
-                "The two models read other labels or skip other bad rows, so the rows from there "
-                "on are left out of their comparison."
+                "The two models read other labels or skip other bad rows, so some rows are "
+                "left out of their comparison."
             )
         return outputs if self._is_in_step else np.full((count, outputs.shape[1]), np.nan)
 

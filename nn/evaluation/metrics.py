@@ -7,9 +7,8 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.data.encode.encoder import Target
-from nn.evaluation.outcomes import Outcomes
+from nn.evaluation.outcomes import QUANTILE_TERMS, Outcomes
 from nn.evaluation.ranking import Ranking
-from nn.kernels.functions import pinball
 
 REVIEW_RATES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 LOWER_IS_BETTER = "log_loss", "brier", "deviance", "pinball", "rmse", "mae"
@@ -40,8 +39,13 @@ def measure(outcomes: Outcomes) -> Json:
         return figures
     mean_score = defined((known if len(known) else outcomes).mean("mean_score"))
     with np.errstate(all="ignore"):
-        ranking = _ranking(Ranking.of(known.scores, known.labels == 1, known.row_weights))
-        points = zip(*calibration(known.scores, known.labels, known.row_weights), strict=True)
+        ranked = Ranking.of(known.scores, known.labels == 1, known.row_weights)
+        ranking = _ranking(ranked)
+        if known.counts is not None:
+            ranking["auc_error"] = defined(ranked.tied_pairs() / 2)
+        tenths = _tenths(known.scores, known.counts)
+        sides = known.terms("mean_score"), known.labels
+        points = zip(*_group_means(tenths, known.row_weights, *sides), strict=True)
     figures |= means("brier", "base_rate") | {"mean_score": mean_score}
     figures["calibration"] = [{"mean_score": x, "base_rate": y} for x, y in points]
     return ranking | figures
@@ -51,32 +55,35 @@ def calibration(
     scores: Array, labels: Array, weights: Array, masses: Array | None = None
 ) -> tuple[Array, Array]:
     """Returns the mean score and label of each tenth of the rows, or of their masses, by score."""
+    return _group_means(_tenths(scores, masses), weights, scores, labels)
+
+
+def _tenths(scores: Array, masses: Array | None) -> Array:
     shares = np.arange(1, _CALIBRATION_GROUPS) / _CALIBRATION_GROUPS
     method: Any = "linear" if masses is None else "inverted_cdf"
     edges: Any = np.quantile(scores, shares, method=method, weights=masses) if len(scores) else []
-    groups = np.searchsorted(edges, scores)
-    sizes, *sums = (np.bincount(groups, weights * part) for part in (1, scores, labels))
+    return np.searchsorted(edges, scores)
+
+
+def _group_means(groups: Array, weights: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    sizes, *sums = (np.bincount(groups, weights * part) for part in (1, first, second))
     return sums[0][sizes > 0] / sizes[sizes > 0], sums[1][sizes > 0] / sizes[sizes > 0]
 
 
 def _by_quantile(known: Outcomes) -> list[Json]:
     """Where labels tie, as at 0, a quantile is right if it lies between `below` and `coverage`."""
-    assert known.quantiles is not None
-    figures, labels, weights = [], known.labels, known.row_weights
-    for quantile, amounts in zip(known.target.quantiles, known.quantiles.T, strict=True):
-        terms = {"pinball": pinball(labels, amounts, quantile)}
-        terms |= {"below": labels < amounts, "coverage": labels <= amounts}
-        with np.errstate(all="ignore"):
-            means = {name: defined(one @ weights / weights.sum()) for name, one in terms.items()}
-        figures.append({"quantile": quantile} | means)
-    return figures
+    return [
+        {"quantile": q} | {name: defined(known.mean(f"{name} {q}")) for name in QUANTILE_TERMS}
+        for q in known.target.quantiles
+    ]
 
 
 def _confusion(known: Outcomes) -> Json:
     assert known.predicted is not None
     count = len(classes := known.target.classes)
     cells = known.labels.astype(np.int32) * count + known.predicted
-    confusion = np.bincount(cells, known.weights, count * count).reshape(count, count)
+    confusion = np.bincount(cells, known.row_weights, count * count).reshape(count, count)
+    confusion = confusion.astype(int) if known.weights is None else confusion
     return {"classes": classes, "confusion": confusion.tolist()}
 
 

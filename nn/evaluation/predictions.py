@@ -2,21 +2,26 @@
 
 import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from itertools import chain
 from typing import BinaryIO, cast
 
 import numpy as np
 import polars as pl
 
 from guagua_py.errors import InputError
+from guagua_py.passes import Pass, Task, steady_tasks, tasks_of
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import canonical
 from guagua_py.wire import Array
 from nn.data.columns import Batch
 from nn.data.encode.encoder import Target
+from nn.data.store.spool import Spool, Spooled, read_spooled
 from nn.evaluation.drift import UnknownCells
 from nn.evaluation.outcomes import predicted_classes
-from nn.evaluation.scoring import ScoredTable
+from nn.evaluation.scoring import ScoredRows, ScoredTable
 from nn.model.model import Model
 from nn.model.reasons import Reasons
 
@@ -59,13 +64,6 @@ def _reason_columns(
         yield pl.Series(f"effect{suffix}_{rank}", effect)
 
 
-def predictions(table: ScoredTable, reasons: Reasons | None = None) -> Iterator[pl.DataFrame]:
-    unknown = UnknownCells()
-    for batch in unknown.counted(table.model, table.batches()):
-        yield prediction_frame(table.model, batch, reasons)
-    unknown.warn(table.model)
-
-
 def write_text(frames: Iterable[pl.DataFrame], stream: BinaryIO) -> None:
     for number, frame in enumerate(frames):
         safe = pl.DataFrame([_as_text(column) for column in frame])
@@ -100,17 +98,89 @@ def require_output(storage: Storage, path: str, inputs: Iterable[str]) -> None:
     storage.require_writable(path)
 
 
-def save_predictions(
-    storage: Storage, table: ScoredTable, path: str, reasons: Reasons | None = None
-) -> None:
-    """Writes the predictions. An earlier file at `path` stays until the new one is whole."""
-    require_output(storage, path, [file.path for file in table.source.files])
-    save_frames(storage, predictions(table, reasons), path)
-
-
 def save_frames(storage: Storage, frames: Iterable[pl.DataFrame], path: str) -> None:
+    """An earlier file at `path` stays until the new one is whole."""
     write = write_parquet if path.lower().endswith(".parquet") else write_text
     with tempfile.TemporaryFile() as spool:
         write(frames, cast(BinaryIO, spool))
         spool.seek(0)
         storage.replace(path, cast(BinaryIO, spool))
+
+
+_Written = tuple[UnknownCells, list[Spooled]]
+
+
+@dataclass(frozen=True)
+class Predict(Pass[ScoredRows, _Written, Iterator[list[Spooled]]]):
+    reasons: int
+    adverse: str | None
+    folder: str = ""
+    suffix: str | None = None
+    """With this, each task writes a part of the output. Without, it spools its frames."""
+
+    def tasks(self, rows: ScoredRows, workers: int) -> list[Task]:
+        if self.suffix:
+            return tasks_of([rows.source], workers)
+        return max(steady_tasks(rows.source), tasks_of([rows.source], workers), key=len)
+
+    def frames(
+        self, storage: Storage, rows: ScoredRows, splits: Sequence[int], unknown: UnknownCells
+    ) -> Iterator[pl.DataFrame]:
+        reasons = Reasons(rows.model, self.reasons, self.adverse) if self.reasons else None
+        for _, batch in rows.read(storage, splits, unknown):
+            yield prediction_frame(rows.model, batch, reasons)
+
+    def map(self, storage: Storage, rows: ScoredRows, splits: Sequence[int]) -> _Written:
+        frames = self.frames(storage, rows, splits, unknown := UnknownCells())
+        if (first := next(frames, None)) is None:
+            return unknown, []
+        frames = chain([first], frames)
+        if self.suffix:
+            save_frames(storage, frames, f"{self.folder}/part-{splits[0]:06d}.{self.suffix}")
+            return unknown, []
+        with Spool(storage, self.folder) as spool:
+            return unknown, [spool.add(frame) for frame in frames]
+
+    def merge(self, rows: ScoredRows, summaries: Iterable[_Written]) -> Iterator[list[Spooled]]:
+        total = UnknownCells()
+        for unknown, pieces in summaries:
+            rows.count(total, unknown)
+            yield pieces
+        rows.warn(total)
+
+
+def predictions(
+    table: ScoredTable, reasons: int = 0, adverse: str | None = None
+) -> Generator[pl.DataFrame, None, None]:
+    """Yields the predictions in the input's order, while the workers go on."""
+    with table.workers() as workers:
+        step, storage = _checked(table, reasons, adverse), workers.storage
+        rows, splits = table.rows(workers), range(len(table.source.splits))
+        if workers.is_inline(len(splits)):
+            yield from step.frames(storage, rows, splits, unknown := UnknownCells())
+            return rows.warn(unknown)
+        for pieces in workers.run(replace(step, folder=workers.folder), rows):
+            yield from read_spooled(storage, pieces)
+            if pieces:
+                storage.delete(pieces[0].path)
+
+
+def save_predictions(
+    table: ScoredTable, path: str, reasons: int = 0, adverse: str | None = None
+) -> None:
+    """Writes one file, or a folder of parts on Spark or if `path` ends in a slash."""
+    storage, step = table.storage, _checked(table, reasons, adverse)
+    if not path.endswith("/") and storage.settings["launcher"] != "spark":
+        require_output(storage, path, [file.path for file in table.source.files])
+        with closing(predictions(table, reasons, adverse)) as frames:
+            return save_frames(storage, frames, path)
+    suffix = "parquet" if path.rstrip("/").lower().endswith(".parquet") else "csv"
+    with table.workers(path) as workers:
+        step = replace(step, folder=workers.new_folder(path), suffix=suffix)
+        list(workers.run(step, table.rows(workers)))
+
+
+def _checked(table: ScoredTable, reasons: int, adverse: str | None) -> Predict:
+    if reasons:
+        Reasons(table.model, reasons, adverse)  # It refuses a bad count or class.
+    return Predict(reasons, adverse)

@@ -1,7 +1,6 @@
 """Metrics of a ranking. The same code serves exact scores and the workers' histograms."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,31 +8,11 @@ import numpy as np
 
 from guagua_py.wire import Array
 
-_MOST_GROUPS = 1 << 21
-_ROWS_AT_ONCE = 1 << 20
-
 
 def tie_groups(scores: Array) -> Array:
-    """Numbers the distinct scores from the highest. Past two million, close neighbours tie."""
-    edges, groups = _edges(scores), np.empty(len(scores), np.int32)
-    for part in _parts(len(scores)):
-        order = np.argsort(scores[part])  # A search in order stays in the processor's cache.
-        groups[part][order] = len(edges) - np.searchsorted(edges, scores[part][order], "right")
-    return groups
-
-
-def _edges(scores: Array) -> Array:
-    """Returns the lowest score of each group, in rising order."""
-    ordered, is_new = np.sort(scores), np.ones(len(scores), bool)
-    np.not_equal(ordered[1:], ordered[:-1], out=is_new[1:])
-    step = 1 + np.count_nonzero(is_new) // _MOST_GROUPS
-    kept = (ordered[part][is_new[part]][::step].copy() for part in _parts(len(scores)))
-    return np.concatenate([ordered[:0], *kept])
-
-
-def _parts(rows: int) -> Iterator[slice]:
-    """Cuts the rows so that NumPy's temporary copies stay small."""
-    return (slice(start, start + _ROWS_AT_ONCE) for start in range(0, rows, _ROWS_AT_ONCE))
+    """Numbers the distinct scores from the highest."""
+    distinct, groups = np.unique(scores, return_inverse=True)
+    return len(distinct) - 1 - groups
 
 
 @dataclass(frozen=True)
@@ -52,9 +31,7 @@ class Ranking:
 
     @classmethod
     def of_groups(cls, groups: Array, is_positive: Array, weights: Array) -> Self:
-        sums = np.zeros(2 * (groups.max(initial=0) + 1))
-        for part in _parts(len(groups)):
-            sums += np.bincount(2 * groups[part] + is_positive[part], weights[part], len(sums))
+        sums = np.bincount(2 * groups + is_positive, weights, 2 * groups.max(initial=0) + 2)
         return cls(sums[::2], sums[1::2])
 
     def roc(self) -> tuple[Array, Array]:
@@ -69,6 +46,11 @@ class Ranking:
     def auc(self) -> float:
         false, true = self.roc()
         return float(np.trapezoid(true, false))
+
+    def tied_pairs(self) -> float:
+        """Returns the share of the pairs of a positive and a negative that lie in one group."""
+        pairs = self.positives.sum() * self.negatives.sum()
+        return float(self.positives @ self.negatives / pairs) if pairs else math.nan
 
     def ks(self) -> float:
         false, true = self.roc()

@@ -1,27 +1,32 @@
 """Runs a model over a table of any size, a batch at a time."""
 
 import logging
-import weakref
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import replace
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Annotated, Self
 
 import numpy as np
 import polars as pl
 
+from guagua_py.codec import AsBytes
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
-from guagua_py.launch.roles.scratch import temporary_folder
+from guagua_py.launch.workers import Workers
 from guagua_py.storage import Storage
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
-from nn.data.history.stage import Dealt, Part, Stage
+from nn.data.history.stage import Compute, Deal, Part, Stage
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.preview import preview_table
 from nn.data.read.schema import scoring_table
+from nn.data.read.source import Source
+from nn.data.read.table import Table
+from nn.data.store.exchange import ComputedColumns
+from nn.evaluation.drift import UnknownCells
+from nn.formats import model_file
 from nn.model.events import NO_HISTORY, events_in, patterns_of, reading_options
 from nn.model.model import Model
 
@@ -29,6 +34,54 @@ log = logging.getLogger("guagua")
 
 _SCORED = "scored"
 _OPTION = "--history TABLE, or start from nothing with --history none"
+
+
+@dataclass(frozen=True)
+class ScoredRows:
+    """Holds what a worker needs to read a table for a model."""
+
+    model: Annotated[Model, AsBytes(model_file.to_bytes, model_file.from_bytes)]
+    table: Table
+    source: Source
+    kept_history: list[str]
+    bad_rows: int
+    history: ComputedColumns | None = None
+
+    def read(
+        self, storage: Storage, splits: Sequence[int], unknown: UnknownCells
+    ) -> Iterator[tuple[int, Batch]]:
+        """Yields each batch with its split, and counts its rows and cells in `unknown`."""
+        source, bad_rows = replace(self.source, history=self.history), BadRows(self.bad_rows)
+        inputs = self.model.history.inputs if self.model.history and self.history else []
+        table = self.table.with_history(inputs) if inputs else self.table
+        for split, batch in source.read(storage, table, bad_rows, splits):
+            unknown.add(self.model, batch)
+            yield split, _with_kept(batch, self.kept_history)
+        unknown.bad_rows += bad_rows.count
+
+    def count(self, total: UnknownCells, more: UnknownCells) -> None:
+        """Adds a task's counts. Each task allows all the bad rows that the table may have."""
+        total.merge(more)
+        if total.bad_rows > self.bad_rows:
+            raise InputError(
+                f"The input has at least {total.bad_rows} bad rows, more than "
+                f"guagua.input.bad.rows allows ({self.bad_rows})."
+            )
+
+    def warn(self, total: UnknownCells) -> None:
+        _warn_of_skipped(total)
+        total.warn(self.model)
+
+    def labels(self, batch: Batch) -> list[Array]:
+        """Returns the values or the class numbers of each target. An unknown one is NaN."""
+        targets = self.model.encoder.targets
+        if not self.table.having("label"):
+            return [np.full(batch.rows, np.nan) for _ in targets]
+        return [target.labels(batch) for target in targets]
+
+    @property
+    def weight(self) -> str | None:
+        return next((field.name for field in self.table.having("weight")), None)
 
 
 class ScoredTable:
@@ -44,19 +97,19 @@ class ScoredTable:
     ) -> None:
         """`keep` names further columns to read. A dict also gives the flag that asks for each."""
         self.model, self.options = model, reading_options(model, settings)
-        self._storage, self._earlier = Storage(settings), settings["history.input"]
-        patterns, self._path = patterns_of(self._storage, path), path
-        keep, self.kept_history = _parted(model, keep)
+        self.storage, self._earlier = Storage(settings), settings["history.input"]
+        patterns, self._path = patterns_of(self.storage, path), path
+        keep, self._kept_history = _parted(model, keep)
         layout, fields = list(model.columns), self._fields()
         roles = "feature", "exposure", "context", *["label"] * labelled
         needed = [field.name for field in fields if field.role in roles]
-        preview = preview_table(self._storage, self.options, patterns, [*needed, *keep])
+        preview = preview_table(self.storage, self.options, patterns, [*needed, *keep])
         if not model.settings:  # An Encog file names nothing, so its columns go by position.
             preview.names = None
         self.table = scoring_table(preview, fields, layout, keep, labelled, model.precision)
         if labelled and (weight := self.options.weight) and not self.table.having("weight"):
             raise InputError(f"{path} has no column {weight!r} (guagua.input.weight).")
-        self.source = preview.source(self._storage, self.options)
+        self.source = preview.source(self.storage, self.options)
         if self.source.snapshot:
             log.info("%s", self.source.snapshot)
 
@@ -97,66 +150,59 @@ class ScoredTable:
         if self.options.missing_labels == "mask":
             self.table = lenient
             return False
-        _, first = next(self.source.read(self._storage, lenient, bad_rows), (0, None))
-        if is_empty := bool(first and np.isnan(self.labels(first)).all()):
+        _, first = next(self.source.read(self.storage, lenient, bad_rows), (0, None))
+        if is_empty := bool(first and np.isnan(self._plain_rows().labels(first)).all()):
             self.table = lenient
         return is_empty
 
-    def batches(self, splits: Sequence[int] | None = None) -> Iterator[Batch]:
-        bad_rows = BadRows(self.options.bad_rows)
-        if self.model.history and not self.source.history:
-            self._compute_history()
-        for _, batch in self.source.read(self._storage, self.table, bad_rows, splits):
-            yield with_kept(batch, self.kept_history)
-        if bad_rows.count:
-            log.warning("Skipped %d bad rows in all.", bad_rows.count)
+    def batches(self) -> Iterator[Batch]:
+        """Reads the rows in this process."""
+        with self.workers() as workers:
+            rows, unknown = self.rows(workers), UnknownCells()
+            splits = range(len(self.source.splits))
+            yield from (batch for _, batch in rows.read(self.storage, splits, unknown))
+        _warn_of_skipped(unknown)
 
-    def stage(self, folder: str) -> Stage:
-        """Returns what computes the history of the rows. All of their table is history too."""
-        assert self.model.history
-        paths = [self._path, *([self._earlier] if self._is_given else [])]
-        parts = [events_in(self.model, self._storage, self.options, path) for path in paths]
-        whole, own = parts[0], Part(self.table, self.source, _SCORED, has_labels=False)
-        if not (self.options.where or self.options.bad_rows):  # One reading then serves both.
-            table = replace(whole.table, has_empty_rows=self.table.has_empty_rows)
-            parts[0] = Part(table, self.source, _SCORED)
-        else:
-            parts.append(own)
-        return Stage(self.model.history, parts, folder, self.options.bad_rows)
+    def workers(self, output: str | None = None, *others: "ScoredTable") -> Workers:
+        parts = (part for one in (self, *others) for part in one._events)
+        events = (part.source for part in parts if not part.name)
+        return Workers(self.storage.settings, [self.source, *events], output)
 
-    def take_history(self, stage: Stage, dealt: Dealt, files: Sequence[str]) -> None:
-        self.source = replace(self.source, history=stage.lookups(dealt, files)[_SCORED])
-        self.table = self.table.with_history(stage.history.inputs)
-
-    def require_history(self, stage: Stage, dealt: Dealt) -> None:
+    def rows(self, workers: Workers) -> ScoredRows:
+        """Computes any history of the rows. All of their table is history too."""
+        rows = self._plain_rows()
+        if not (history := self.model.history):
+            return rows
+        stage = Stage(history, self._events, workers.folder, self.options.bad_rows)
+        dealt = workers.run(Deal(), stage)
         if self._is_given or not self._earlier:
-            dealt.coverage.require(stage.history, self._is_given, _OPTION)
+            dealt.coverage.require(history, self._is_given, _OPTION)
+        files = workers.run(Compute(dealt), stage)
+        return replace(rows, history=stage.lookups(dealt, files)[_SCORED])
+
+    @property
+    def weight(self) -> str | None:
+        return self._plain_rows().weight
+
+    def _plain_rows(self) -> ScoredRows:
+        allowance = self.options.bad_rows
+        return ScoredRows(self.model, self.table, self.source, self._kept_history, allowance)
+
+    @cached_property
+    def _events(self) -> list[Part]:
+        if not self.model.history:
+            return []
+        paths = [self._path, *([self._earlier] if self._is_given else [])]
+        parts = [events_in(self.model, self.storage, self.options, path) for path in paths]
+        if self.options.where or self.options.bad_rows:
+            return [*parts, Part(self.table, self.source, _SCORED, has_labels=False)]
+        # One reading serves both.
+        table = replace(parts[0].table, has_empty_rows=self.table.has_empty_rows)
+        return [Part(table, self.source, _SCORED), *parts[1:]]
 
     @property
     def _is_given(self) -> bool:
         return bool(self._earlier) and self._earlier.lower() != NO_HISTORY
-
-    def _compute_history(self) -> None:
-        weakref.finalize(self, (stack := ExitStack()).close)
-        self._storage.make_private(folder := stack.enter_context(temporary_folder()))
-        stage = self.stage(folder)
-        self.require_history(stage, dealt := stage.deal(self._storage, stage.splits))
-        files = [stage.compute(self._storage, dealt, run) for run in stage.runs(dealt)]
-        self.take_history(stage, dealt, files)
-
-    def labels(self, batch: Batch) -> list[Array]:
-        """Returns the values or the class numbers of each target. An unknown one is NaN."""
-        targets = self.model.encoder.targets
-        if not self.table.having("label"):
-            return [np.full(batch.rows, np.nan) for _ in targets]
-        return [target.labels(batch) for target in targets]
-
-    @property
-    def weight(self) -> str | None:
-        return next((field.name for field in self.table.having("weight")), None)
-
-    def weights(self, batch: Batch) -> Array:
-        return batch.numbers(self.weight) if self.weight else np.ones(batch.rows)
 
     def _fields(self) -> list[Field]:
         targets = {target.column: target for target in self.model.encoder.targets}
@@ -215,7 +261,12 @@ def _parted(model: Model, keep: Collection[str]) -> tuple[Collection[str], list[
     return [*own, *filter(None, [pending[:-1]])], list(dict.fromkeys(kept))
 
 
-def with_kept(batch: Batch, names: Sequence[str]) -> Batch:
+def _warn_of_skipped(unknown: UnknownCells) -> None:
+    if unknown.bad_rows:
+        log.warning("Skipped %d bad rows in all.", unknown.bad_rows)
+
+
+def _with_kept(batch: Batch, names: Sequence[str]) -> Batch:
     """Adds these history columns to those that are passed through."""
     if not names:
         return batch

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from guagua_py.config import Settings
-from guagua_py.launch.spark.launcher import require_fit, require_shared
+from guagua_py.launch.spark.launcher import require_fit
 from guagua_py.launch.spark.tasks import java_objects, spark_properties
 from guagua_py.launch.submit import configure
 from guagua_py.storage import Storage
@@ -30,7 +30,7 @@ def staged_job(context: Any, given: Mapping[str, Any]) -> Iterator[tuple[Json, S
     settings = configure(NNApplication, given)
     properties = spark_properties(settings, "", None)
     parent = settings["staging.dir"] or _default_parent(context)
-    require_shared(properties, parent)
+    properties.require_shared(parent)
     url = parent if has_scheme(parent) else f"file://{os.path.abspath(parent)}"
     folder = qualified(context, f"{url}/guagua-{uuid.uuid4().hex}")
     slots = context.defaultParallelism // properties.number("spark.task.cpus")

@@ -7,9 +7,10 @@ import numpy as np
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Json
 from nn.data.read.bad_rows import no_good_rows
-from nn.evaluation.outcomes import GrowingArrays
+from nn.evaluation.evaluation import Measure, Sides
+from nn.evaluation.outcomes import Outcomes
 from nn.evaluation.predictions import require_output
 from nn.evaluation.scoring import ScoredTable
 from nn.formats import model_bytes
@@ -32,22 +33,15 @@ def calibrate(model: Model, path: str, settings: Settings, output: str) -> list[
         )
     table = ScoredTable(model, path, settings, labelled=True)
     require_output(storage, output, [file.path for file in table.source.files])
-    arrays = GrowingArrays()
-    for batch in table.batches():
-        labels = np.column_stack(table.labels(batch))
-        weights = table.weights(batch)[:, None] * ~np.isnan(labels)
-        arrays.add({"scores": model.score(batch), "weights": weights, "positives": labels == 1})
-    if not (whole := arrays.whole()):
+    with table.workers(output) as workers:
+        measured = workers.run(Measure(), Sides(rows := table.rows(workers)))
+    rows.warn(measured.unknown)
+    if not measured.unknown.rows:
         raise no_good_rows(path, table.options.where)
-    columns = (one.reshape(-1, len(targets)).T for one in whole.values())
-    found = [_fit(t.column, *parts) for t, *parts in zip(targets, *columns, strict=True)]
+    found = [_fit(measured.outcomes(label).labelled()) for label in range(len(targets))]
     factors = np.array([one["factor"] for one in found])
     files = [[file.full_name, file.size] for file in table.source.files[:_MAX_LISTED_FILES]]
-    fitted = {
-        "model": identity(model),
-        "rows": len(whole["scores"]) // len(targets),
-        "files": files,
-    }
+    fitted = {"model": identity(model), "rows": measured.unknown.rows, "files": files}
     record = model.record | {"calibration": fitted | {"where": table.options.where}}
     if usual := record.get("scores"):  # The same rows keep the same score PSI.
         edges = with_odds(np.array(usual["edges"]), factors[0])
@@ -59,8 +53,10 @@ def calibrate(model: Model, path: str, settings: Settings, output: str) -> list[
     return found
 
 
-def _fit(label: str, scores: Array, weights: Array, is_positive: Array) -> Json:
+def _fit(rows: Outcomes) -> Json:
     """Finds the factor that makes the mean score the base rate. It has the least log loss."""
+    label, scores = rows.target.column, rows.terms("mean_score")
+    weights, is_positive = rows.row_weights, rows.is_positive
     cases, total = weights[is_positive].sum(), weights.sum()
     if not (cases and weights[~is_positive].any()):
         raise InputError(f"The rows hold only one class of {label}. Calibrate on more of them.")

@@ -1,12 +1,16 @@
-"""The dry run behind `check`: iteration 1 in this process, with nothing written."""
+"""The dry run behind `check`: iteration 1, with nothing written."""
 
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from guagua_py.api import Draft, Share
+from guagua_py.api import Share
+from guagua_py.codec import Bundle
 from guagua_py.config import PREFIX, Settings
+from guagua_py.launch.workers import Workers
+from guagua_py.passes import Pass, Task
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Array, Json
@@ -14,17 +18,14 @@ from nn.data.columns import Batch
 from nn.data.encode.kinds import TEXT
 from nn.data.history.choice import history_hint
 from nn.data.profile.sample import Sample
-from nn.data.read.bad_rows import BadRows
-from nn.model.model import Model
-from nn.params import NNParams
 from nn.tools.column_checks import preview, suspicion
 from nn.tools.column_strength import strength
 from nn.tools.study.parts import even_starts
 from nn.training.application import NNApplication
-from nn.training.spec.history import with_history
+from nn.training.spec.history import HistoryPasses
 from nn.training.spec.inputs import Inputs, initial_model
 from nn.training.spec.preparation import Preparation
-from nn.training.spec.profiling import DataProfile
+from nn.training.spec.profiling import DataProfile, JobRows, Profile
 from nn.training.spec.training_spec import TrainingSpec
 
 _PROCESS_BYTES = 200 << 20  # The interpreter, the libraries and one block being parsed.
@@ -32,43 +33,62 @@ _PERIODS = 4
 _USUALLY_SINGLE = ("nn.hidden.nodes", "input.dir", "validation.dir", "input.label", "nn.task")
 
 
+class _Seen(NamedTuple):
+    profile: Bundle
+    sample: Sample
+    head: list[Batch]
+
+
+@dataclass(frozen=True)
+class Inspect(Pass[JobRows, _Seen, tuple[DataProfile, Sample, list[Batch]]]):
+    """Profiles the rows as `Profile` does, and also keeps a sample and the first few."""
+
+    shown_rows: int
+
+    def tasks(self, rows: JobRows, workers: int) -> list[Task]:
+        return Profile().tasks(rows, workers)
+
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> _Seen:
+        sample, head = Sample(), list[Batch]()
+
+        def keep(part: str, split: int, batch: Batch) -> None:
+            if part == "train":
+                sample.add(batch, split)
+                self._extend(head, [batch])
+
+        return _Seen(rows.profile(storage, splits, keep), sample, head)
+
+    def merge(
+        self, rows: JobRows, summaries: Iterable[_Seen]
+    ) -> tuple[DataProfile, Sample, list[Batch]]:
+        profile, sample, head = rows.merged([]), Sample(), list[Batch]()
+        for seen in summaries:
+            profile.merge(*seen.profile)
+            sample.merge(seen.sample)
+            self._extend(head, seen.head)
+        return profile, sample, head
+
+    def _extend(self, head: list[Batch], batches: Iterable[Batch]) -> None:
+        for batch in batches:
+            if (wanted := self.shown_rows - sum(part.rows for part in head)) > 0:
+                head.append(batch.select(slice(wanted)))
+
+
 def dry_run(settings: Settings, shown_rows: int) -> Json:
     application, storage = NNApplication(settings), Storage(settings)
-    options, start = application.options, initial_model(storage, application.options)
-    with with_history(options, application.preview_inputs(storage), storage, start) as planned:
-        return _dry_run(application, planned, start, shown_rows)
-
-
-def _dry_run(
-    application: NNApplication, planned: Inputs, start: Model | None, shown_rows: int
-) -> Json:
     settings, options = application.settings, application.options
-    storage, schedule = Storage(settings), application.strategy.schedule
+    start, planned = initial_model(storage, options), application.preview_inputs(storage)
     # Numbers are shown as they were written, not as float32 rounds them.
     tables = {part: replace(one, precision="float64") for part, one in planned.tables.items()}
-    inputs = replace(planned, tables=tables)
-    table, profile = inputs.table, DataProfile(options, inputs)
-    sample, head = Sample(), list[Batch]()
-
-    def keep(_split: int, batch: Batch) -> None:
-        sample.add(batch)
-        if (wanted := shown_rows - sum(part.rows for part in head)) > 0:
-            head.append(batch.select(slice(wanted)))
-
-    for part, source in inputs.sources.items():
-        splits = range(len(source.splits))
-        profile.read(storage, part, splits, keep if part == "train" else lambda *_: None)
-    preparation, bundle = Preparation(options, inputs, storage), profile.to_bundle()
-    outcome = preparation.advance(
-        None, [NNParams(notes=bundle[0], arrays=bundle[1])], start, schedule
-    )
-    while isinstance(outcome, Draft):
-        source, quiet = inputs.sources["train"], BadRows(options.input.bad_rows, is_quiet=True)
-        batches = source.read(storage, planned.table, quiet, range(len(source.splits)))
-        notes, arrays = preparation.answer(outcome.constants, bundle, batches)
-        results = [NNParams(notes=notes, arrays=arrays)]
-        outcome = preparation.advance(outcome.constants, results, start, schedule)
-    spec = outcome.spec
+    with Workers(settings, planned.all_sources, options.output) as workers:
+        history = HistoryPasses(options, planned, storage).run(workers, start)
+        exact = JobRows(options, replace(planned, tables=tables), history)
+        profile, sample, head = workers.run(Inspect(shown_rows), exact)
+        preparation = Preparation(options, planned, storage, start, application.strategy.schedule)
+        step = preparation.advance(Profile(history), profile)
+        while isinstance(step, Pass):
+            step = preparation.advance(step, workers.run(step, preparation.rows(step)))
+    spec, inputs, table = step.spec, exact.inputs, exact.inputs.table
     statistics = profile.statistics["train"]
     features, summaries = table.having("feature"), statistics.columns
     rows, target = sample.batch(), spec.encoder.targets[0]

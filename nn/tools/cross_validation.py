@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from statistics import fmean, stdev
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -51,7 +52,7 @@ def _summary(reports: Sequence[Json], moment: int) -> Json:
     for key, first in reports[0].items():
         if key == "validation":  # A fold's job may have had none.
             continue
-        values = [report[key] for report in reports]
+        values: list[Any] = [report.get(key) for report in reports]
         if isinstance(first, dict):
             summary[key] = _summary(values, moment)
         elif not isinstance(first, list):

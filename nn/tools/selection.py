@@ -18,7 +18,7 @@ from nn.evaluation.metrics import error_metric
 from nn.tools.screening import Screen
 from nn.tools.study.jobs import Study, StudyJob, open_study
 from nn.tools.study.parts import Folds
-from nn.tools.study.progress import log
+from nn.tools.study.rows import log
 
 _PARTS = 5
 _CELLS, _MOST_ROWS = 40_000_000, 200_000

@@ -14,7 +14,7 @@ from nn.model.model import Model
 from nn.tools.search_space import SearchSpace
 from nn.tools.study.jobs import Study, StudyJob, open_study
 from nn.tools.study.parts import Folds
-from nn.tools.study.progress import log
+from nn.tools.study.rows import log
 
 try:
     import optuna

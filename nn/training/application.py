@@ -8,10 +8,10 @@ from guagua_py.config import Settings
 from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.errors import InputError
 from guagua_py.options import read_options
+from guagua_py.passes import byte_ranges
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Json
-from nn.data.read.ranges import byte_ranges
 from nn.data.read.table_files import TABLE_PREFIX
 from nn.params import NNParams
 from nn.training.java_preset import JavaPreset

@@ -12,7 +12,6 @@ import pytest
 import nn
 from nn.data.profile import sample as sample_module
 from nn.evaluation import importance
-from nn.evaluation.report import findings
 from nn.formats import model_file
 from tests.support.jobs import FIXTURES, cli, train
 from tests.support.services import require
@@ -192,14 +191,12 @@ def test_the_time_shows_if_it_was_recorded(folder):
     ]
 
 
-def test_a_large_input_is_sampled_and_the_page_says_so(folder, monkeypatch):
+def test_a_large_inputs_curves_are_sampled_and_the_page_says_so(folder, monkeypatch):
     whole = tile(report(folder, "risky"), "AUC")
-    monkeypatch.setattr(findings, "CELLS_READ", 8000)
     monkeypatch.setattr(sample_module, "_SAMPLE_CELLS", 3000)
     write_rows(folder / "large.csv", 2, 20_000)
     page = report(folder, "risky", table="large.csv", settings={"input.split.size": 100_000})
-    assert "only a sample of" in page
-    assert "rest on a random sample of" in page
+    assert "Measured on 20,000 rows" in page and "The curves rest on a random sample of" in page
     assert tile(page, "AUC") == pytest.approx(whole, abs=0.03)
 
 

@@ -198,3 +198,17 @@ def test_rows_without_a_label_are_no_bad_rows(job, tmp_path):
     assert cli("evaluate", folder / "model", tmp_path / "rows", "--json").json["auc"] > 0.85
     said = cli("init", tmp_path / "rows", "--label", "fraud", settings={"history.entities": "auto"})
     assert (said.status, "bad.rows" in said.out) == (0, False)
+
+
+def test_workers_compute_the_history_of_one_process(job, tmp_path):
+    folder, _, settings, _ = job
+    scored = folder / "model", folder / "later.parquet", "--history", folder / "earlier.parquet"
+    scratch = {"scratch.dir": tmp_path, "input.split.size": 20_000}
+    for command in ("predict", *scored, "--keep", "history"), ("evaluate", *scored, "--json"):
+        one, two = (cli(*command, "--workers", n, settings=scratch) for n in (1, 2))
+        assert (two.status, two.out) == (0, one.out), two.err
+    one, two = (
+        cli("check", "/dev/null", "--json", "--workers", n, settings=settings | scratch).json
+        for n in (1, 2)
+    )
+    assert one["columns"] == two["columns"] and not list(tmp_path.iterdir())

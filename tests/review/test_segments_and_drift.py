@@ -6,7 +6,6 @@ import pytest
 from sklearn import metrics
 
 import nn
-from nn.evaluation import ranking
 from tests.support.jobs import cli, train
 from tests.support.payments import QUICK, ROLES, payments, saved
 
@@ -110,15 +109,6 @@ def test_some_missing_labels_are_an_error_unless_they_are_masked(trained, tmp_pa
     )
     assert masked.json["auc"] == evaluated(trained, frame[:3000], tmp_path, "--json").json["auc"]
     assert masked.json["rows"] == 4000
-
-
-def test_joining_close_scores_hardly_moves_the_auc(monkeypatch):
-    frame = payments(20_000)
-    scores, labels = frame["x"].to_numpy(), frame["fraud"].to_numpy() == 1
-    monkeypatch.setattr(ranking, "_MOST_GROUPS", 4000)
-    ranked = ranking.Ranking.of(scores, labels, np.ones(len(scores)))
-    assert len(ranked.positives) <= 4000
-    assert ranked.auc() == pytest.approx(metrics.roc_auc_score(labels, scores), abs=2e-5)
 
 
 def test_a_few_rows_drift_only_if_chance_cannot_explain_it(trained, tmp_path):

@@ -107,14 +107,14 @@ def test_predict_takes_the_rows_that_it_does_not_score_as_history(files, hdfs):
 def test_predict_refuses_rows_without_their_history_and_leaves_nothing(files, hdfs):
     outcome = predict(files, hdfs)
     assert outcome.status == 2 and "--history TABLE" in outcome.err
-    assert hdfs.client.list(f"{hdfs.path}/out.parquet") == []
+    assert not [name for name in hdfs.names() if "out" in name]
 
 
 def test_a_bad_earlier_event_is_named_and_leaves_nothing(files, hdfs, tmp_path):
     (tmp_path / "bad.csv").write_text(EARLIER.write_csv() + "c1,s1,2024-01-20,oops,2024-01-21,0\n")
     outcome = predict(files, hdfs, "--history", hdfs.upload(tmp_path / "bad.csv"))
     assert outcome.status == 2 and "line 1102" in outcome.err and "oops" in outcome.err
-    assert hdfs.client.list(f"{hdfs.path}/out.parquet") == []
+    assert not [name for name in hdfs.names() if "out" in name]
 
 
 @pytest.fixture(scope="module")

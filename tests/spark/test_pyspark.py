@@ -1,6 +1,8 @@
 """The PySpark interface, in a session on a real standalone cluster with HDFS as its file system."""
 
 import io
+import os
+from functools import cache
 
 import numpy as np
 import polars as pl
@@ -9,13 +11,15 @@ import pytest
 import nn
 from guagua_py import InputError, configure
 from guagua_py.launch.spark.properties import Properties
-from nn.evaluation.predictions import predictions
+from nn.evaluation.predictions import predictions, save_predictions
 from nn.evaluation.scoring import ScoredTable
 from nn.strategies import GradientSum
 from nn.training.application import NNApplication
 from tests.support.clusters import PATIENT, spark_sandbox
-from tests.support.jobs import train, write_table
+from tests.support.jobs import cli, train, write_table
+from tests.support.passes import visit
 
+ON_SPARK = {"launcher": "spark", "worker.number": 3, "input.split.size": 9000, "inline.bytes": 0}
 TINY = PATIENT | {"iteration.count": 30, "worker.number": 2, "validation.rate": 0, "nn.bags": 1}
 
 
@@ -240,60 +244,74 @@ def scored(hdfs, tmp_path):
     write_table(tmp_path / "rows", rows=3000)
     model = train(tmp_path / "model", {"input.dir": tmp_path / "rows", "iteration.count": 3})
 
+    rows = cache(lambda: hdfs.upload(tmp_path / "rows"))
+
     def table(values):
-        values = {"launcher": "spark", "worker.number": 3, "input.split.size": 9000} | values
-        settings = configure(NNApplication, values)
-        return settings, ScoredTable(model, hdfs.upload(tmp_path / "rows"), settings, False, ["2"])
+        settings = configure(NNApplication, ON_SPARK | values)
+        return ScoredTable(model, rows(), settings, False, ["2"])
 
     return table
 
 
 @pytest.mark.parametrize(("name", "read"), [("a", pl.read_csv), ("a.parquet", pl.read_parquet)])
 def test_predict_writes_the_local_scores_in_parts(spark, hdfs, scored, name, read):
-    from nn.spark.predictions import save_predictions_on_spark
-
-    settings, table = scored({})
-    save_predictions_on_spark(settings, table, hdfs.url(name))
+    table = scored({})
+    save_predictions(table, hdfs.url(name))
     marker, *parts = hdfs.client.list(f"{hdfs.path}/{name}")
     assert marker == "_SUCCESS" and len(parts) == 3
     frames = []
     for part in parts:
         with hdfs.client.read(f"{hdfs.path}/{name}/{part}") as stream:
             frames.append(read(io.BytesIO(stream.read())))
-    np.testing.assert_allclose(pl.concat(frames)["score"], pl.concat(predictions(table))["score"])
+    alone = predictions(scored({"launcher": "local", "worker.number": 1}))
+    np.testing.assert_allclose(pl.concat(frames)["score"], pl.concat(alone)["score"])
     with pytest.raises(InputError, match="already exists"):
-        save_predictions_on_spark(settings, table, hdfs.url(name))
+        save_predictions(table, hdfs.url(name))
 
 
 def test_predict_warns_of_the_missing_cells_in_all_parts(spark, hdfs, scored, tmp_path, caplog):
-    from nn.spark.predictions import save_predictions_on_spark
-
     (tmp_path / "rows").write_text("1|0.5|0.5|0.5|\n" * 2000)
-    save_predictions_on_spark(*scored({}), hdfs.url("scores"))
+    save_predictions(scored({}), hdfs.url("scores"))
     assert "Column 5: 2,000 of 2,000 cells are missing" in caplog.text
 
 
 def test_a_failed_predict_names_the_row_and_leaves_no_part(spark, hdfs, scored, tmp_path):
-    from nn.spark.predictions import save_predictions_on_spark
-
     with (tmp_path / "rows").open("a") as rows:
         rows.write("1|2|oops|4|5\n")
     with pytest.raises(InputError, match=r"line 3001.*oops"):
-        save_predictions_on_spark(*scored({}), hdfs.url("scores"))
-    assert hdfs.client.list(f"{hdfs.path}/scores") == []
+        save_predictions(scored({}), hdfs.url("scores"))
+    assert hdfs.names() == ["rows"]
+
+
+def test_evaluate_and_check_give_what_one_process_does(spark, hdfs, scored, tmp_path):
+    write_table(tmp_path / "more", rows=12_000, seed=1)
+    rows, tracker = hdfs.upload(tmp_path / "more"), spark.sparkContext.statusTracker()
+    for command in ("evaluate", tmp_path / "model", rows), ("check", os.devnull):
+        before = max(tracker.getJobIdsForGroup(), default=-1)
+        on_spark, alone = (
+            cli(*command, "--json", settings=ON_SPARK | {"input.dir": rows} | values).json
+            for values in ({}, {"inline.bytes": 10**9})
+        )
+        assert on_spark | {"settings": None} == alone | {"settings": None}
+        assert on_spark["rows"] == 12_000 and max(tracker.getJobIdsForGroup()) > before
+
+
+def test_spark_repeats_only_the_task_whose_worker_was_killed(spark, tmp_path):
+    seen = visit(tmp_path, {3: ["kill"]}, launcher="spark")
+    assert [one.splits[0] for one in seen] == list(range(12))
+    assert [file.name for file in tmp_path.glob("*.1")] == ["3.1"]
 
 
 def test_tasks_prefer_the_hosts_of_their_blocks(spark, scored):
     from guagua_py.launch.spark.launcher import nearest_hosts
     from guagua_py.launch.spark.tasks import _placed
-    from guagua_py.storage import Storage
-    from nn.data.read.ranges import byte_ranges
+    from guagua_py.passes import byte_ranges
 
-    settings, table = scored({})
+    table = scored({})
     (file,), count = table.source.files, len(table.source.splits)
     ranges = byte_ranges(table.source, [range(2), range(2, count)])
     assert ranges == [[(file.path, 0, 18_000)], [(file.path, 18_000, file.size - 18_000)]]
-    hosts = nearest_hosts(Storage(settings), ranges[1])
+    hosts = nearest_hosts(table.storage, ranges[1])
     assert hosts == ["127.0.0.1"]
     rdd = _placed(spark.sparkContext, [[], hosts])._jrdd.rdd()
     assert [rdd.preferredLocations(part).mkString() for part in rdd.partitions()] == ["", *hosts]

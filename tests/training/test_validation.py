@@ -5,7 +5,7 @@ import pytest
 
 import nn
 from guagua_py import configure
-from guagua_py.api import Draft
+from guagua_py.passes import Pass
 from nn.training.application import NNApplication
 from nn.training.job.state import MasterState
 from tests.support.jobs import write_table
@@ -29,10 +29,12 @@ def run(tmp_path):
             last = step and nn.NNParams.from_bytes(step.result.to_bytes())
             present = workers[:1] if is_absent(iteration) else workers
             before = step
-            while step is before or isinstance(step, Draft):
-                master.draft = step.constants if isinstance(step, Draft) else None
-                constants = step.constants if step else {}
-                results = [one.compute(iteration, last, constants) for one in present]
+            while step is before or isinstance(step, Pass):
+                if isinstance(step, Pass):
+                    master.current, results = step, [one.answer(step) for one in present]
+                else:
+                    constants = step.constants if step else {}
+                    results = [one.compute(iteration, last, constants) for one in present]
                 step = master.compute(iteration, results, before)
             steps[iteration] = step
         return steps

@@ -33,7 +33,7 @@ class DirectRounds:
         self._hub: Hub | None = None
         self._next_commit = self._next_copy = self._next_look = float("-inf")
 
-    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
+    def collect(self, iteration: int, pass_number: int) -> Procedure[list[Any]]:
         hub = self._hub
         assert hub
         quorum = Quorum(self._job, iteration, hub.children)

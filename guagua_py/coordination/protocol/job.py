@@ -74,14 +74,14 @@ class Job:
     def takes_pushes(self, iteration: int) -> bool:
         return self.application.is_asynchronous and iteration > 1
 
-    def inbox(self, iteration: int, draft: int = 0) -> str:
+    def inbox(self, iteration: int, pass_number: int = 0) -> str:
         if iteration == 1:
-            return self.znodes.answers(draft)
+            return self.znodes.answers(pass_number)
         return self.znodes.pushes if self.takes_pushes(iteration) else self.znodes.round(iteration)
 
-    def result_slot(self, iteration: int, worker: int, draft: int = 0) -> Slot:
+    def result_slot(self, iteration: int, worker: int, pass_number: int = 0) -> Slot:
         if iteration == 1:
-            return self.znodes.answer(draft, worker)
+            return self.znodes.answer(pass_number, worker)
         return self.znodes.worker(PUSHES if self.takes_pushes(iteration) else iteration, worker)
 
     def goes_direct(self, result: bytes, state: Arrays, figures: Json) -> bool:

@@ -6,14 +6,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from guagua_py.api import Draft, Master, Step
-from guagua_py.coordination.protocol.drafts import latest_draft, post_draft, read_draft
+from guagua_py.api import Master, Step
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, call
 from guagua_py.coordination.protocol.heap import guard_heap
 from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
 from guagua_py.coordination.protocol.local_copy import later_copy
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
+from guagua_py.coordination.protocol.passes import latest_pass, post_pass, read_pass
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.rounds import Rounds, ZnodeRounds
@@ -21,6 +21,7 @@ from guagua_py.coordination.protocol.snapshots import latest_iteration, read_sna
 from guagua_py.coordination.protocol.znodes import ensure, numbered, prepare_removal, prepare_write
 from guagua_py.coordination.store import Children, Create
 from guagua_py.errors import WriteError
+from guagua_py.passes import Pass
 from guagua_py.wire import Json, parsing, unpack
 
 log = logging.getLogger("guagua")
@@ -120,16 +121,16 @@ class MasterRole(Role):
     ) -> Procedure[tuple[list[Any], Step[Any]]]:
         """Returns the workers' results and the step, after as many passes as iteration 1 takes."""
         znodes = self.job.znodes
-        draft = 0 if last else (yield from latest_draft(znodes))
+        number = 0 if last else (yield from latest_pass(znodes))
         while True:
-            self._computable.draft = yield from read_draft(znodes, draft)
-            results = yield from self._rounds.collect(iteration, draft)
+            self._computable.current = (yield from read_pass(znodes, number)) if number else None
+            results = yield from self._rounds.collect(iteration, number)
             step = yield from call(self._computable.compute, iteration, results, last)
-            if not isinstance(step, Draft):
+            if not isinstance(step, Pass):
                 return results, step
-            assert last is None, "Only iteration 1 can have drafts."
-            draft += 1
-            yield from post_draft(znodes, self.lease, draft, step.constants)
+            assert last is None, "Only iteration 1 can have further passes."
+            number += 1
+            yield from post_pass(znodes, self.lease, number, step)
 
     def _begin(self, step: Step[Any], result: bytes) -> Procedure[Step[Any]]:
         """Publishes the constants, and chooses the transport now that a result's size is known."""

@@ -11,10 +11,10 @@ import secrets
 from collections.abc import Sequence
 
 from guagua_py.coordination.protocol.deadline import Deadline
-from guagua_py.coordination.protocol.drafts import latest_draft
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, call
 from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import Lease, lease_holders
+from guagua_py.coordination.protocol.passes import latest_pass
 from guagua_py.coordination.protocol.snapshots import latest_iteration
 from guagua_py.coordination.protocol.znodes import Znodes, ensure
 from guagua_py.coordination.store import Children, ConflictError, Create, Delete, Get
@@ -46,8 +46,8 @@ class Roster:
             (self.node, self.workers), self._is_chosen = posted, False
             return
         # Results that are already there were computed for other shares of the work.
-        iteration, draft = (yield from latest_iteration(znodes)), (yield from latest_draft(znodes))
-        inbox = self._job.inbox(iteration + 1, draft)
+        iteration = yield from latest_iteration(znodes)
+        inbox = self._job.inbox(iteration + 1, (yield from latest_pass(znodes)))
         (names,) = yield Read([Children(inbox)])
         yield from ensure(znodes.roster)
         if not self._is_chosen:

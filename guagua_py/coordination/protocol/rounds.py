@@ -23,8 +23,8 @@ _CONDENSED_BYTES = 64 << 20
 
 
 class Rounds(Protocol):
-    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
-        """Returns the workers' results for this iteration, and in iteration 1 for this draft."""
+    def collect(self, iteration: int, pass_number: int) -> Procedure[list[Any]]:
+        """Returns the workers' results for this iteration, and in iteration 1 for this pass."""
 
     def publish(self, iteration: int, step: Step[Any], result: bytes) -> Procedure[None]:
         """Hands the step's encoded result to the workers, and commits it now or later."""
@@ -50,10 +50,10 @@ class ZnodeRounds:
                 return present
             yield from quorum.wait(present, REVIEW_SECONDS if roster.node else math.inf)
 
-    def collect(self, iteration: int, draft: int) -> Procedure[list[Any]]:
+    def collect(self, iteration: int, pass_number: int) -> Procedure[list[Any]]:
         job, quorum = self._job, Quorum(self._job, iteration, self._role.roster.workers)
-        present = yield from self.await_workers(quorum, job.inbox(iteration, draft))
-        slots = [job.result_slot(iteration, number, draft) for number in present]
+        present = yield from self.await_workers(quorum, job.inbox(iteration, pass_number))
+        slots = [job.result_slot(iteration, number, pass_number) for number in present]
         held = 0
         for start in range(0, len(slots), _READS_AT_ONCE):
             nodes = yield Read([Get(slot.node) for slot in slots[start : start + _READS_AT_ONCE]])

@@ -105,7 +105,7 @@ def sweep(znodes: Znodes, lease: Lease, iteration: int) -> Procedure[None]:
         znodes.workers: (*recent, iteration + 1),
         f"{znodes.workers}/split": (iteration + 1,),
     }
-    listings = yield Read([Children(folder) for folder in (*kept, znodes.drafts)])
+    listings = yield Read([Children(folder) for folder in (*kept, znodes.passes)])
     # Workers go on with the next iteration meanwhile, and never past it.
     stale = [
         f"{folder}/{number}"
@@ -116,5 +116,5 @@ def sweep(znodes: Znodes, lease: Lease, iteration: int) -> Procedure[None]:
     if iteration == 0:
         stale += [znodes.constants.node, znodes.constants.chunks]
     elif listings[-1] is not None:
-        stale.append(znodes.drafts)
+        stale.append(znodes.passes)
     yield from lease.commit((yield from prepare_removal(stale)))

@@ -6,11 +6,11 @@ from typing import Any
 
 from guagua_py.api import Share, Worker
 from guagua_py.coordination.protocol.deadline import Deadline
-from guagua_py.coordination.protocol.drafts import read_draft
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
 from guagua_py.coordination.protocol.heap import guard_heap, heap_needed, is_too_much
 from guagua_py.coordination.protocol.job import Job, decode_json
 from guagua_py.coordination.protocol.lease import Lease
+from guagua_py.coordination.protocol.passes import read_pass
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.snapshots import Pointer, latest_iteration
 from guagua_py.coordination.protocol.znodes import (
@@ -66,7 +66,7 @@ class WorkerRole(Role):
             if job.is_last(self.iteration, last):
                 break
             if self.iteration == 0:
-                yield from self._answer_drafts()
+                yield from self._answer_passes()
                 awaited = 1
             elif job.takes_pushes(self.iteration + 1):
                 awaited = yield from self._push(last)
@@ -95,26 +95,26 @@ class WorkerRole(Role):
             if payload is not None:
                 return latest, Pointer.within(payload) or self.decode("master", slot.node, payload)
 
-    def _answer_drafts(self) -> Procedure[None]:
+    def _answer_passes(self) -> Procedure[None]:
         """Takes part in each pass of iteration 1, until the master has published that iteration."""
         znodes, answered = self.job.znodes, None
         while True:
-            queries = Children(znodes.drafts), Children(znodes.masters)
-            drafts, published = yield from self.lease.look(*queries)
+            queries = Children(znodes.passes), Children(znodes.masters)
+            passes, published = yield from self.lease.look(*queries)
             if max(numbered(published), default=0):
                 return
-            if (draft := max(numbered(drafts), default=0)) != answered:
-                yield from self._answer(draft) if draft else self._report(None, in_step=False)
-                answered, deadline = draft, Deadline(self.job, "iteration 1", allowance=2)
+            if (latest := max(numbered(passes), default=0)) != answered:
+                yield from self._answer(latest) if latest else self._report(None, in_step=False)
+                answered, deadline = latest, Deadline(self.job, "iteration 1", allowance=2)
             else:
                 yield from deadline.wait_for(["master"])
 
-    def _answer(self, draft: int) -> Procedure[None]:
-        slot = self.job.result_slot(1, self._number, draft)
+    def _answer(self, pass_number: int) -> Procedure[None]:
+        slot = self.job.result_slot(1, self._number, pass_number)
         (answered,) = yield Read([Get(slot.node)])
         if not answered:
-            constants = yield from read_draft(self.job.znodes, draft)
-            result = yield from call(self._computable.compute, 1, None, constants or {})
+            step = yield from read_pass(self.job.znodes, pass_number)
+            result = yield from call(self._computable.answer, step)
             yield from self.lease.commit((yield from self._prepare_result(slot, result)))
 
     def _report(self, last: Any, in_step: bool) -> Procedure[None]:

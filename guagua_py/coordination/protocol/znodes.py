@@ -55,7 +55,7 @@ class Znodes:
         self.leases = f"{self.job}/seats"
         self.signals = f"{self.job}/signals"
         self.roster = f"{self.job}/roster"
-        self.drafts = f"{self.job}/drafts"
+        self.passes = f"{self.job}/passes"
         self.pushes = f"{self.workers}/{PUSHES}"
         self.plan = _slot(self.job, "plan")
         self.constants = _slot(self.job, "constants")
@@ -81,15 +81,17 @@ class Znodes:
     def worker(self, iteration: int | str, number: int) -> Slot:
         return _slot(self.workers, f"{iteration}/{number}")
 
-    def draft(self, number: int) -> Slot:
-        return _slot(self.drafts, number)
+    def further_pass(self, number: int) -> Slot:
+        return _slot(self.passes, number)
 
-    def answers(self, draft: int) -> str:
-        """Returns the folder of the workers' results for a draft. Draft 0 is the first pass."""
-        return f"{self.drafts}/answers-{draft}" if draft else self.round(1)
+    def answers(self, pass_number: int) -> str:
+        """Returns the folder of the workers' results for a pass of iteration 1."""
+        return f"{self.passes}/answers-{pass_number}" if pass_number else self.round(1)
 
-    def answer(self, draft: int, number: int) -> Slot:
-        return _slot(self.drafts, f"answers-{draft}/{number}") if draft else self.worker(1, number)
+    def answer(self, pass_number: int, number: int) -> Slot:
+        if not pass_number:
+            return self.worker(1, number)
+        return _slot(self.passes, f"answers-{pass_number}/{number}")
 
     def lease(self, role: str) -> str:
         return self.election if role.startswith("master") else f"{self.leases}/{role}"

@@ -5,7 +5,6 @@ import importlib
 import json
 import logging
 import os
-import runpy
 import shutil
 import sys
 import threading
@@ -19,6 +18,7 @@ from guagua_py.coordination.protocol.job import Job
 from guagua_py.errors import describe
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch.roles import new_store, run_launched_role
+from guagua_py.launch.tasks import located_class
 from guagua_py.storage import Storage
 from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
@@ -49,11 +49,7 @@ def _follow_launcher(scratch: str, started: threading.Event) -> None:
 
 
 def _load_job(spec: Json) -> Job:
-    sys.path[:] = spec["path"]
-    if spec["module"] == "__main__":
-        kind = runpy.run_path(spec["file"], run_name="__guagua__")[spec["class"]]
-    else:
-        kind = getattr(importlib.import_module(spec["module"]), spec["class"])
+    kind = located_class(spec)
     entries = [Entry(**entry) for entry in spec["entries"]]
     settings = Settings([*FRAMEWORK_KEYS, *kind.keys], entries)
     return Job(kind(settings), Storage(settings, patient=True))
@@ -72,7 +68,7 @@ def _run(spec: Json, name: str, attempt: int, pipe: _Pipe, started: threading.Ev
         run_launched_role(job, store, name, attempt, Path(spec["scratch"]), announce)
 
 
-def _prepare_process(role: str) -> None:
+def prepare_process(role: str) -> None:
     with suppress(OSError):  # For `ps` and `top`, where a fork would look like the submitter.
         Path("/proc/self/comm").write_text(role)
     # glibc would hand each round's buffers back to the system, and fault them in again in the next.
@@ -82,7 +78,7 @@ def _prepare_process(role: str) -> None:
 
 
 def main(role: str, attempt: int) -> None:
-    _prepare_process(role)
+    prepare_process(role)
     pipe, spec = _Pipe(), json.loads(sys.stdin.readline())
     started = threading.Event()
     watcher = threading.Thread(target=_follow_launcher, args=(spec["scratch"], started))

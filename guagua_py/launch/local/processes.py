@@ -1,6 +1,5 @@
 """Runs roles as processes on this machine. `child.py` is the other end of the pipes."""
 
-import inspect
 import json
 import logging
 import os
@@ -24,14 +23,10 @@ log = logging.getLogger("guagua")
 Process = subprocess.Popen[bytes] | Fork
 
 
-def class_location(kind: type) -> Json:
-    """Returns what another process needs to import an application's class."""
-    return {
-        "module": kind.__module__,
-        "file": inspect.getfile(kind),
-        "class": kind.__name__,
-        "path": sys.path,
-    }
+def how_it_ended(status: int) -> str:
+    if status < 0:
+        return f"was killed by {signal.Signals(-status).name}"
+    return f"exited with status {status}"
 
 
 def thread_limits(threads: int) -> dict[str, str]:
@@ -129,8 +124,5 @@ class ProcessLauncher:
                         ending = Failed(error)
                     case {"finished": True}:
                         ending = Finished(role)
-        status = process.wait()
-        how = f"exited with status {status}"
-        if status < 0:
-            how = f"was killed by {signal.Signals(-status).name}"
+        how = how_it_ended(process.wait())
         self.events.put(ending or Died(role, how))

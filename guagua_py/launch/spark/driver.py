@@ -8,7 +8,7 @@ import threading
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self, TextIO
+from typing import Any, Self
 
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.lease import failure_signals
@@ -21,25 +21,11 @@ from guagua_py.launch.roles import session
 from guagua_py.launch.roles.launcher import Died, Failed, Finished
 from guagua_py.launch.spark.shipped_files import ShippedFiles
 from guagua_py.launch.spark.tasks import TaskLostError, run_tasks, spark_context
+from guagua_py.launch.tasks import kept_warnings
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
 
 log = logging.getLogger("guagua")
-
-_MAX_WARNINGS = 20
-
-
-class _Warnings(logging.StreamHandler[TextIO]):
-    """Writes to the executor's log, and keeps the first few."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.texts: list[str] = []
-
-    def emit(self, record: logging.LogRecord) -> None:
-        super().emit(record)
-        if record.levelno >= logging.WARNING and len(self.texts) < _MAX_WARNINGS:
-            self.texts.append(record.getMessage())
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,13 +52,13 @@ class RoleTasks:
 
     def _task(self, index: int, attempt: int) -> list[str]:
         """Returns the role's first warnings, such as those about skipped rows."""
-        warnings = _Warnings()
-        log.addHandler(warnings)
+        log.addHandler(executors := logging.StreamHandler())
         try:
-            self._run_role(index, attempt)
+            with kept_warnings() as warnings:
+                self._run_role(index, attempt)
         finally:
-            log.removeHandler(warnings)
-        return warnings.texts
+            log.removeHandler(executors)
+        return warnings
 
     def _run_role(self, index: int, attempt: int) -> None:
         """Runs the role in a child process that ends with this one, as the local launcher does."""

@@ -3,8 +3,9 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -18,18 +19,19 @@ from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.coordination.store import Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import IN_MEMORY
-from guagua_py.launch.local.processes import class_location
 from guagua_py.launch.roles import opened_plan, session
 from guagua_py.launch.roles.launcher import Events, Failed, Finished, Progress
 from guagua_py.launch.spark.driver import RoleTasks
-from guagua_py.launch.spark.properties import Properties, SparkOptions
+from guagua_py.launch.spark.properties import SparkOptions
 from guagua_py.launch.spark.remote_driver import run_remotely
-from guagua_py.launch.spark.shipped_files import shipped_files_for
-from guagua_py.launch.spark.tasks import spark_context, spark_properties
+from guagua_py.launch.spark.shipped_files import ShippedFiles, shipped_files_for
+from guagua_py.launch.spark.tasks import spark_context, spark_properties, stream_tasks
 from guagua_py.launch.spark.yarn import kill_application
+from guagua_py.launch.tasks import Order, class_location
 from guagua_py.options import read_options
+from guagua_py.passes import ByteRange, Task
 from guagua_py.storage import Storage
-from guagua_py.storage.paths import has_scheme, locate
+from guagua_py.storage.paths import locate
 
 _POLL_SECONDS = 0.25
 _WIND_DOWN_SECONDS = 30
@@ -43,23 +45,32 @@ _PROBED_RANGES = 16
 class ReadsFiles(Protocol):
     """Marks an application whose workers are best placed near their input."""
 
-    def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:
+    def input_ranges(self, plan: Plan) -> list[list[ByteRange]]:
         """Returns for each worker the path, offset and length of what it reads."""
 
 
-def nearest_hosts(storage: Storage, ranges: Iterable[tuple[str, int, int]]) -> list[str]:
+def nearest_hosts(storage: Storage, ranges: Iterable[ByteRange]) -> list[str]:
     """Returns the machines that store the most of the longest few of these ranges."""
     longest = sorted(ranges, key=lambda one: -one[2])[:_PROBED_RANGES]
     stored = sum((storage.hosts(*one) for one in longest), Counter[str]())
     return [host for host, _ in stored.most_common(3)]
 
 
-def require_shared(properties: Properties, path: str) -> None:
-    if not has_scheme(path) and not properties.is_this_machine:
-        raise InputError(
-            f"{path} would be written on one of Spark's nodes. Use an hdfs:// path, or file:// "
-            "for a folder that every node has mounted."
-        )
+def spark_answers(
+    context: Any, shipped: ShippedFiles, storage: Storage, order: bytes, tasks: Sequence[Task]
+) -> Iterator[bytes]:
+    """Runs a pass's tasks, which Spark schedules and restarts."""
+    hosts = [nearest_hosts(storage, task.reads) for task in tasks]
+    answer = partial(_answer, shipped, order, [task.splits for task in tasks])
+    return stream_tasks(context, answer, hosts)
+
+
+def _answer(
+    shipped: ShippedFiles, order: bytes, splits: list[range], index: int, attempt: int
+) -> bytes:
+    with shipped.opened() as settings:
+        storage, taken = Storage(settings, patient=True), Order.from_bytes(order)
+        return taken.answer(storage, splits[index], raises=True)
 
 
 def require_fit(application: Application[Any], has_private_zookeeper: bool = False) -> None:
@@ -71,7 +82,7 @@ def require_fit(application: Application[Any], has_private_zookeeper: bool = Fal
     is_private = has_private_zookeeper or not servers
     if servers == IN_MEMORY or (is_private and not properties.is_this_machine):
         raise InputError("Set guagua.zk.servers to a ZooKeeper that Spark's nodes can reach.")
-    require_shared(properties, application.output_path)
+    properties.require_shared(application.output_path)
     slots, name = properties.most_slots()
     if slots < roles:
         raise InputError(
@@ -137,13 +148,13 @@ class SparkLauncher:
         default = on_yarn if self._properties.is_yarn else _STANDALONE_SLOT_SECONDS
         return self._options.slots_timeout or default
 
-    def _input_ranges(self) -> list[list[tuple[str, int, int]]]:
+    def _input_ranges(self) -> list[list[ByteRange]]:
         if not isinstance(self._job.application, ReadsFiles):
             return []
         with session(self._job.settings) as store:
             return self._job.application.input_ranges(opened_plan(self._job, store))
 
-    def _hosts(self, ranges: list[list[tuple[str, int, int]]]) -> dict[str, list[str]]:
+    def _hosts(self, ranges: list[list[ByteRange]]) -> dict[str, list[str]]:
         hosts: dict[str, list[str]] = {role: [] for role in self._job.options.role_names}
         storage = Storage(self._job.settings)
         for number, own in enumerate(ranges, 1):

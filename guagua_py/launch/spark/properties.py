@@ -74,6 +74,13 @@ class Properties(dict[str, str]):
     def append(self, name: str, value: str) -> None:
         self[name] = ",".join(filter(None, [self.get(name), value]))
 
+    def require_shared(self, path: str, place: str = "") -> None:
+        if not has_scheme(path) and not self.is_this_machine:
+            raise InputError(
+                f"{path} would be written on one of Spark's nodes. Use an hdfs:// path{place}, or "
+                "file:// for a folder that every node has mounted."
+            )
+
     def most_slots(self) -> tuple[float, str]:
         """Returns the most tasks that can run at once, and the property that limits them."""
         cpus = max(1, self.number("spark.task.cpus"))

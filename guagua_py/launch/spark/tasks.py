@@ -27,7 +27,7 @@ from guagua_py.launch.zookeeper.java import find_java
 
 try:
     from py4j.protocol import Py4JError
-    from pyspark import RDD, SparkConf, SparkContext, TaskContext
+    from pyspark import RDD, SparkConf, SparkContext, StorageLevel, TaskContext
     from pyspark.errors import PySparkException
     from pyspark.find_spark_home import _find_spark_home as spark_home
     from pyspark.serializers import UTF8Deserializer
@@ -141,14 +141,38 @@ def run_tasks(
     cancelled: threading.Event | None = None,
 ) -> list[Any]:
     """Runs a task for each list of preferred hosts. With `slots_timeout`, all must run at once."""
-    group, results = uuid.uuid4().hex, Future[list[Any]]()
+    tasks = _tasks(context, task, hosts)
+    return _followed(context, tasks.collect, len(hosts), slots_timeout, cancelled)
+
+
+def stream_tasks(context: Any, task: Task, hosts: Sequence[Sequence[str]]) -> Iterator[Any]:
+    """Runs the tasks, and fetches their results in order. Until then the executors keep them."""
+    tasks = _tasks(context, task, hosts).persist(StorageLevel.DISK_ONLY)
+    _followed(context, tasks.count, len(hosts), math.inf, None)
+    with explained():
+        yield from tasks.toLocalIterator(prefetchPartitions=True)
+    tasks.unpersist()
+
+
+def _tasks(context: Any, task: Task, hosts: Sequence[Sequence[str]]) -> Any:
+    return _placed(context, hosts).mapPartitionsWithIndex(partial(_attempt, task))
+
+
+def _followed(
+    context: Any,
+    action: Callable[[], Any],
+    count: int,
+    slots_timeout: float,
+    cancelled: threading.Event | None,
+) -> Any:
+    """Returns the result of an action that runs `count` tasks."""
+    group, results = uuid.uuid4().hex, Future[Any]()
 
     def collect() -> None:
         try:
             context.setJobGroup(group, context.appName)
-            tasks = _placed(context, hosts).mapPartitionsWithIndex(partial(_attempt, task))
             with explained():
-                results.set_result(tasks.collect())
+                results.set_result(action())
         except BaseException as error:
             results.set_exception(error)
 
@@ -165,9 +189,9 @@ def run_tasks(
             if running > started:
                 since = time.monotonic()
             started, failed = max(started, running), max(failed, failures)
-            if started < len(hosts) and time.monotonic() > since + slots_timeout:
+            if started < count and time.monotonic() > since + slots_timeout:
                 raise InputError(
-                    f"The job needs {len(hosts)} Spark tasks at once, but only {started} have a "
+                    f"The job needs {count} Spark tasks at once, but only {started} have a "
                     f"slot after {slots_timeout:g} s. Lower guagua.worker.number or the "
                     "executors' memory, add executors, or raise guagua.slots.timeout."
                 )

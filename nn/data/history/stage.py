@@ -6,13 +6,15 @@ at a time, and deals the columns back to the blocks of the rows that asked for t
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from guagua_py.passes import Pass, Task, tasks_of
 from guagua_py.storage import Storage
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, listed
@@ -65,15 +67,6 @@ class Dealt:
         self.coverage.merge(other.coverage)
         return self
 
-    def to_json(self) -> Json:
-        counts = self.sizes, self.rows, self.strays, self.coverage.events, self.coverage.asking
-        return {"files": self.files, "counts": [list(one.items()) for one in counts]}
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        sizes, rows, strays, *times = (Counter[Any](dict(one)) for one in content["counts"])
-        return cls(content["files"], sizes, dict(rows), Coverage(*times), strays)
-
 
 class Run(NamedTuple):
     owner: int
@@ -81,17 +74,22 @@ class Run(NamedTuple):
     end: int
 
 
+@dataclass
 class Stage:
-    def __init__(self, history: History, parts: Sequence[Part], folder: str, bad_rows: int) -> None:
-        self.history, self.folder, self._parts, self._bad_rows = history, folder, parts, bad_rows
-        self._firsts = np.cumsum([0, *(len(part.source.splits) for part in parts)]).tolist()
-        size = sum(split.size for part in parts for split in part.source.splits)
+    history: History
+    parts: Sequence[Part]
+    folder: str
+    bad_rows: int
+
+    def __post_init__(self) -> None:
+        self._firsts = np.cumsum([0, *(len(one.splits) for one in self.sources)]).tolist()
+        size = sum(split.size for source in self.sources for split in source.splits)
         self._buckets = _BUCKETS * (1 + size // _BYTES_OF_THOSE)
-        self._lines = [history.lines_of(owner) for owner in history.owners]
+        self._lines = [self.history.lines_of(owner) for owner in self.history.owners]
 
     @property
     def sources(self) -> list[Source]:
-        return [part.source for part in self._parts]
+        return [part.source for part in self.parts]
 
     @property
     def splits(self) -> range:
@@ -183,7 +181,7 @@ class Stage:
             part.name: ComputedColumns(
                 self.folder, owners, starts[a : b + 1].tolist(), int(starts[-1])
             )
-            for part, (a, b) in zip(self._parts, pairwise(self._firsts), strict=True)
+            for part, (a, b) in zip(self.parts, pairwise(self._firsts), strict=True)
             if part.name
         }
 
@@ -209,10 +207,10 @@ class Stage:
     def _batches(
         self, storage: Storage, splits: Sequence[int]
     ) -> Iterator[tuple[Part, int, Batch]]:
-        for part, (first, end) in zip(self._parts, pairwise(self._firsts), strict=True):
+        for part, (first, end) in zip(self.parts, pairwise(self._firsts), strict=True):
             own = [split - first for split in splits if first <= split < end]
             # Whoever asks for columns reads those rows again, and names the bad ones.
-            bad_rows = BadRows(self._bad_rows, is_quiet=True)
+            bad_rows = BadRows(self.bad_rows, is_quiet=True)
             for split, batch in part.source.read(storage, part.table, bad_rows, own):
                 if not part.has_labels:
                     batch.columns.pop(self.history.label.name, None)
@@ -237,6 +235,40 @@ class Stage:
         groups = np.concatenate(buckets)
         name = write_groups(storage, self.folder, groups, len(lines) * self._buckets, rows_at)
         dealt.merge(Dealt([name], Counter(dict(enumerate(np.bincount(groups).tolist())))))
+
+
+@dataclass(frozen=True)
+class Deal(Pass[Stage, Dealt, Dealt]):
+    notes: Json = field(default_factory=dict)
+    """A job's master keeps here what it needs to go on."""
+
+    def tasks(self, rows: Stage, workers: int) -> list[Task]:
+        return tasks_of(rows.sources, workers)
+
+    def map(self, storage: Storage, rows: Stage, splits: Sequence[int]) -> Dealt:
+        return rows.deal(storage, splits)
+
+    def merge(self, rows: Stage, summaries: Iterable[Dealt]) -> Dealt:
+        return reduce(Dealt.merge, summaries, Dealt())
+
+
+@dataclass(frozen=True)
+class Compute(Pass[Stage, dict[int, str], list[str]]):
+    """Takes runs of buckets as its splits, and finds the file of each."""
+
+    dealt: Dealt
+    kept: list[str] | None = None
+    notes: Json = field(default_factory=dict)
+
+    def tasks(self, rows: Stage, workers: int) -> list[Task]:
+        return [Task(range(number, number + 1)) for number in range(len(rows.runs(self.dealt)))]
+
+    def map(self, storage: Storage, rows: Stage, splits: Sequence[int]) -> dict[int, str]:
+        runs = rows.runs(self.dealt)
+        return {n: rows.compute(storage, self.dealt, runs[n], self.kept) for n in splits}
+
+    def merge(self, rows: Stage, summaries: Iterable[dict[int, str]]) -> list[str]:
+        return [name for _, name in sorted(run for files in summaries for run in files.items())]
 
 
 def _strays(history: History, batch: Batch) -> Counter[str]:

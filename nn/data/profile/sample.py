@@ -1,48 +1,76 @@
-"""A bounded sample of a table's rows."""
+"""Draws a random sample of a table's rows, of bounded size, that is the same on any workers."""
 
-from collections import defaultdict
+import math
+from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
+from nn.data.store.sampling import draws, seed_of
 
 _SAMPLE_CELLS = 4_000_000
+_DRAW = "\tdraw"  # No column's name starts with a tab.
 
 
+def share_to_keep(count: int, most: int) -> float:
+    """Halves the share until it fits. It never rises with the count, so parts can thin alone."""
+    return 0.5 ** math.ceil(math.log2(max(count / most, 1)))
+
+
+class Draws(dict[int, int]):
+    """Gives each row a number from 0 to 1 by its place in its split, and counts the rows."""
+
+    def next(self, split: int, rows: int) -> Array:
+        self[split] = self.get(split, 0) + rows
+        return draws(seed_of("sample", split), np.arange(self[split] - rows, self[split]))
+
+
+@dataclass
 class Sample:
-    """Keeps evenly spaced rows of a stream of batches, as numbers, in bounded memory."""
+    """Keeps all rows while they have at most `cells` cells, and then at least half that many."""
 
-    def __init__(self, cells: int | None = None) -> None:
-        self._cells = cells or _SAMPLE_CELLS
-        self._stride = 1
-        self._seen = 0
-        self._names: list[str] = []
-        self._parts: list[Array] = []
-        self._codes: dict[str, dict[str, int]] = defaultdict(dict)
+    cells: int = field(default_factory=lambda: _SAMPLE_CELLS)
+    seen: int = 0
+    parts: list[Batch] = field(default_factory=list)
 
-    def add(self, batch: Batch) -> None:
-        chosen = batch.select(slice(-self._seen % self._stride, None, self._stride))
-        self._seen += batch.rows
-        self._names = self._names or list(batch.columns)
-        self._parts.append(np.column_stack([self._numbers(chosen, name) for name in self._names]))
-        if sum(part.size for part in self._parts) > self._cells:
-            self._parts = [np.vstack(self._parts)[::2]]
-            self._stride *= 2
+    def __post_init__(self) -> None:
+        self._draws = Draws()
+
+    def add(self, batch: Batch, split: int = 0) -> None:
+        drawn = batch.columns | {_DRAW: self._draws.next(split, batch.rows)}
+        self.merge(Sample(self.cells, batch.rows, [Batch(batch.rows, drawn)]))
+
+    def merge(self, other: "Sample") -> Self:
+        """Takes in a sample of later rows."""
+        if other.parts:
+            most = max(1, self.cells // (len(other.parts[0].columns) - 1))
+            self.seen += other.seen
+            share = share_to_keep(self.seen, most)
+            self.parts = [_thinned(part, share) for part in (*self.parts, *other.parts)]
+        return self
+
+    def batch(self) -> Batch:
+        names = (name for name in self.parts[0].columns if name != _DRAW)
+        columns = {name: _joined([part.columns[name] for part in self.parts]) for name in names}
+        return Batch(sum(part.rows for part in self.parts), columns)
 
     def columns(self) -> dict[str, Array]:
         """Returns the kept rows, with a number in place of each text."""
-        return dict(zip(self._names, np.vstack(self._parts).T, strict=True))
+        columns = self.batch().columns.items()
+        return {n: one.codes.astype(float) if isinstance(one, Coded) else one for n, one in columns}
 
-    def batch(self) -> Batch:
-        columns: dict[str, Array | Coded] = {}
-        for name, cells in self.columns().items():
-            levels = list(self._codes[name])
-            columns[name] = Coded(levels, cells.astype(int)) if levels else cells
-        return Batch(len(cells), columns)
 
-    def _numbers(self, batch: Batch, name: str) -> Array:
-        column, known = batch.columns[name], self._codes[name]
-        if isinstance(column, Coded):
-            return column.translate((known.setdefault(x, len(known)) for x in column.levels), float)
-        return column
+def _thinned(part: Batch, share: float) -> Batch:
+    is_kept = part.numbers(_DRAW) < share
+    return part if is_kept.all() else part.select(is_kept)
+
+
+def _joined(parts: list[Array | Coded]) -> Array | Coded:
+    if not (coded := [part.compact() for part in parts if isinstance(part, Coded)]):
+        return np.concatenate([np.asarray(part, float) for part in parts])
+    levels = sorted({level for part in coded for level in part.levels})
+    codes = {level: code for code, level in enumerate(levels)}
+    joined = [part.translate(map(codes.__getitem__, part.levels), int) for part in coded]
+    return Coded(levels, np.concatenate(joined))

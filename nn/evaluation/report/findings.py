@@ -1,4 +1,4 @@
-"""Measures all that a report says of one model, in one pass of bounded time and memory."""
+"""Measures all that a report says of one model, in one pass of bounded memory."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -6,25 +6,21 @@ from functools import cached_property
 import numpy as np
 
 from guagua_py.errors import InputError
+from guagua_py.launch.workers import Workers
 from guagua_py.wire import Array, Json
-from nn.data.columns import Batch
 from nn.data.encode.encoder import Target
-from nn.data.profile.sample import Sample
-from nn.data.read.bad_rows import no_good_rows
-from nn.data.read.excerpt import Excerpt
 from nn.evaluation.drift import Drift
-from nn.evaluation.evaluation import Evaluation, Observed
+from nn.evaluation.evaluation import Evaluation
 from nn.evaluation.figures import label_figures
 from nn.evaluation.importance import Importance, affordable, permutation_importance
+from nn.evaluation.outcomes import Outcomes
 from nn.evaluation.report.masking import Masking, with_masked_classes
 from nn.evaluation.scoring import ScoredTable
-
-CELLS_READ = 40_000_000
 
 
 @dataclass(frozen=True)
 class Scored:
-    """Holds the rows in which one label is known. `labels` are values or class numbers."""
+    """Holds the sampled rows in which one label is known. `labels` are values or class numbers."""
 
     target: Target
     labels: Array
@@ -37,9 +33,11 @@ class Scored:
 class Findings:
     model_path: str
     evaluation: Evaluation
-    excerpt: Excerpt
-    observed: Observed
-    """The metrics rest on these rows, which are the excerpt's or a sample of them."""
+    rows: int
+    sampled: int
+    """The curves rest on so many of the rows."""
+    outcomes: Outcomes
+    """These are the first label's."""
     figures: list[Json]
     """These are each label's, as `evaluate` gives them."""
     scored: list[Scored]
@@ -54,48 +52,29 @@ class Findings:
     def drifts(self) -> list[Drift]:
         return self.evaluation.drifts
 
-    @property
-    def rows(self) -> int:
-        return len(self.observed.labels)
-
     @cached_property
     def masking(self) -> Masking:
         return Masking(self.table.model, (file.path for file in self.table.source.files))
 
 
-def examine(model_path: str, evaluation: Evaluation) -> Findings:
+def examine(model_path: str, evaluation: Evaluation, workers: Workers) -> Findings:
     model, table = evaluation.model, evaluation.table
-    excerpt = Excerpt(table.source, evaluation.batches, CELLS_READ)
-    observed, rows = _sample(evaluation, excerpt)
-    figures = []
-    for label in range(len(model.encoder.targets)):
-        sides = {side: evaluation.outcomes(observed, side, label) for side in observed.outputs}
-        figures.append(label_figures(evaluation, label, sides, observed.segments))
-    if np.isnan(observed.labels).all():
-        return Findings(model_path, evaluation, excerpt, observed, figures, [], None)
-    scored = []
-    parts = zip(observed.labels.T, model.by_target(observed.outputs["model"]), figures, strict=True)
-    for labels, (target, outputs), own in parts:
-        if not (weights := observed.weights[known := ~np.isnan(labels)]).any():
+    found, count = evaluation.measure(workers, keeps_samples=True), len(model.encoder.targets)
+    figures = [label_figures(evaluation, found, label) for label in range(count)]
+    weights, *lines = found.scores.columns().values()
+    facts = model_path, evaluation, found.unknown.rows, len(weights), found.outcomes(0), figures
+    if np.isnan(lines[:count]).all():
+        return Findings(*facts, [], None)
+    scored, outputs = [], model.by_target(np.column_stack(lines[count:]))
+    for labels, (target, scores), own in zip(lines, outputs, figures, strict=False):
+        if not weights[known := ~np.isnan(labels)].any():
             raise InputError(
                 f"{table.source.files[0].path}: no row has both the label {target.column!r} and a "
                 "weight above 0."
             )
         metrics, target = own.get("weighted", own), with_masked_classes(target, labels[known])
-        scored.append(Scored(target, labels[known], outputs[known], weights, metrics))
-    importance = permutation_importance(model, rows, affordable(model), table.weight)
-    return Findings(model_path, evaluation, excerpt, observed, figures, scored, importance)
-
-
-def _sample(evaluation: Evaluation, excerpt: Excerpt) -> tuple[Observed, Batch]:
-    """Scores are narrow, so they have a sample of their own, of far more rows."""
-    random, scores, rows, observed = np.random.default_rng(0), Sample(), Sample(), None
-    for batch in excerpt:
-        # The samples keep every n-th row, so a pattern in the order of the rows would bias them.
-        observed, order = evaluation.observe(batch), random.permutation(batch.rows)
-        columns = {str(place): one[order] for place, one in enumerate(observed.columns())}
-        scores.add(Batch(batch.rows, dict(columns)))
-        rows.add(batch.select(order))
-    if observed is None:
-        raise no_good_rows(evaluation.table.source.files[0].path, evaluation.table.options.where)
-    return observed.with_columns(list(scores.columns().values())), rows.batch()
+        scored.append(Scored(target, labels[known], scores[known], weights[known], metrics))
+    rows = found.features.batch()
+    return Findings(
+        *facts, scored, permutation_importance(model, rows, affordable(model), table.weight)
+    )

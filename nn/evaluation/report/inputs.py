@@ -67,7 +67,7 @@ def drift(own: Findings) -> Element:
         return absent("This model keeps no training statistics, so drift cannot be measured.")
     drifts = sorted(own.drifts, key=Drift.psi, reverse=True)
     caption = (
-        f"This input's {own.excerpt.rows:,} rows against the training rows. By convention, below "
+        f"This input's {own.rows:,} rows against the training rows. By convention, below "
         f"{MOVED} is stable and from {SHIFTED} is a shift."
     )
     if any(one.stability() == "unclear" for one in drifts):
@@ -89,14 +89,13 @@ def score_drift(own: Findings) -> tuple[Element | None, str]:
     model = own.table.model
     if not (usual := model.record.get("scores")):
         return None, "unclear"
-    scores = model.by_target(own.observed.outputs["model"])[0][1][:, -1]
-    shares = np.array(usual["shares"]), score_shares(usual, scores)
+    shares = np.array(usual["shares"]), score_shares(usual, own.outcomes)
     level = stability(*shares, own.rows)
     names = [f"[{low:.3g}, {high:.3g})" for low, high in pairwise([0, *usual["edges"], 1])]
     row = _drift_row("score", names, *shares, level)
     caption = (
         "These rows' scores against those of the validation rows in training. Their mean is "
-        f"{scores.mean():.2%}."
+        f"{own.outcomes.unweighted().mean('mean_score'):.2%}."
     )
     return card("Score PSI", caption, table(_DRIFT_TITLES, [row], "drift")), level
 

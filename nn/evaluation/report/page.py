@@ -1,25 +1,76 @@
-"""Puts the sections together as one page, with no script and nothing to fetch."""
+"""Measures what a report is asked to, and writes one page, with no script and nothing to fetch."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from importlib.resources import files
+from pathlib import PurePosixPath
 from xml.etree.ElementTree import Element, tostring
 
+import numpy as np
+
+from guagua_py.config import Settings
+from guagua_py.errors import InputError
+from guagua_py.storage import Storage
 from nn.data.columns import listed
 from nn.evaluation.comparison import shortfall
+from nn.evaluation.evaluation import Evaluation, Questions
+from nn.evaluation.predictions import require_output
 from nn.evaluation.report.comparison import comparison, validation
 from nn.evaluation.report.decisions import decisions
-from nn.evaluation.report.findings import Findings
+from nn.evaluation.report.findings import Findings, examine
 from nn.evaluation.report.history import learning_curves, manifest, timing
 from nn.evaluation.report.inputs import drift, importance, score_drift
 from nn.evaluation.report.markup import section, tag
 from nn.evaluation.report.performance import performance
 from nn.evaluation.report.segments import segments
+from nn.model.model import Model
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 
 
-def page(models: Mapping[str, Findings], input_path: str) -> bytes:
+class ReportWriter:
+    """Checks a report's models and input at once, and measures them in `page`."""
+
+    def __init__(
+        self, settings: Settings, model: tuple[str, Model], input_path: str, asked: Questions
+    ) -> None:
+        """Each model comes with its path."""
+        self._storage = Storage(settings)
+        self._paths = [path for path, _ in filter(None, (model, asked.rival))]
+        if asked.rival:
+            asked = replace(asked, rival=(_names(self._paths)[1], asked.rival[1]))
+        self._parts = [Evaluation(model[1], input_path, settings, asked)]
+        if asked.rival:
+            same = Questions(threshold=asked.threshold, cost=asked.cost)
+            self._parts.append(Evaluation(asked.rival[1], input_path, settings, same))
+        if len({one.table.weight for one in self._parts}) > 1:
+            raise InputError(
+                "The two models weigh rows differently. Name one column in guagua.input.weight."
+            )
+
+    def page(self, input_name: str, output: str | None = None) -> bytes:
+        # What is not defined shows as such.
+        with self._parts[0].workers(output) as workers, np.errstate(all="ignore"):
+            findings = map(partial(examine, workers=workers), self._paths, self._parts)
+            return _page(dict(zip(_names(self._paths), findings, strict=True)), input_name)
+
+    def save(self, input_name: str, path: str) -> None:
+        files = (file.path for file in self._parts[0].table.source.files)
+        require_output(self._storage, path, [*self._paths, *files])
+        self._storage.replace(path, self.page(input_name, path))
+
+
+def _names(paths: list[str]) -> list[str]:
+    """Returns the shortest names that tell the models apart."""
+    for names in ([PurePosixPath(path).stem for path in paths], paths):
+        if len(set(names)) == len(names):
+            return names
+    return [paths[0], f"{paths[1]} (again)"]
+
+
+def _page(models: Mapping[str, Findings], input_path: str) -> bytes:
     """Returns the page about the first of `models`, which are keyed by name."""
     (name, own), *others = models.items()
     sections = list(_sections(models, own))
@@ -78,14 +129,8 @@ def _notices(own: Findings) -> Iterator[str]:
     """Yields what a reader must know before trusting the figures."""
     if text := shortfall(own.figures[0]):
         yield text
-    read, measured = own.excerpt.rows, own.rows
-    if not own.excerpt.is_whole:
-        yield (
-            f"The input is large, so only a sample of {read:,} rows was read. "
-            "guagua-nn evaluate measures every row."
-        )
-    if measured < read:
-        yield f"The metrics and curves rest on a random sample of {measured:,} of {read:,} rows."
+    if own.scored and own.sampled < own.rows:
+        yield f"The curves rest on a random sample of {own.sampled:,} of the {own.rows:,} rows."
     if not own.scored:
         yield "These rows have no labels, so the page shows how they and their scores have drifted."
     if seen := own.table.model.trained_on(own.table.source.files):

@@ -2,7 +2,7 @@
 
 import getpass
 import hashlib
-import tempfile
+import logging
 import threading
 from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -18,8 +18,9 @@ from guagua_py.errors import BusyError, GuaguaError, InputError, is_resumable
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits, sigterm_interrupts
 from guagua_py.launch.servers import in_memory_by_default
 from guagua_py.launch.submit import run_job
-from guagua_py.storage import Storage, hidden_sibling
-from guagua_py.storage.paths import absolute, has_scheme
+from guagua_py.launch.workers import Workers, working_folder
+from guagua_py.storage import Storage
+from guagua_py.storage.paths import absolute
 from guagua_py.wire import Json
 from nn.data.columns import Batch
 from nn.data.read.bad_rows import BadRows
@@ -31,12 +32,12 @@ from nn.evaluation.scoring import ScoredTable
 from nn.formats import read_model
 from nn.model.model import Model
 from nn.tools.study.parts import Folds
-from nn.tools.study.progress import Ticker, log, quiet_jobs
-from nn.tools.study.rows import ParsedRows, TableParser
+from nn.tools.study.rows import ParsedRows, TableParser, Ticker, log
 from nn.training.application import NNApplication
 from nn.training.spec.defaults import output_defaults
-from nn.training.spec.history import with_history
+from nn.training.spec.history import HistoryPasses
 from nn.training.spec.inputs import initial_model, make_plan
+from nn.training.spec.profiling import JobRows
 
 T = TypeVar("T")
 
@@ -189,12 +190,15 @@ def open_study(
     marks = make_plan(options, inputs, start, "").inputs
 
     def parse(folder: str) -> ParsedRows:
-        with with_history(options, inputs, storage, start) as whole:
-            return TableParser(options, whole, parting, keep).write(storage, folder)
+        with Workers(settings, inputs.all_sources, options.output) as workers:
+            history = HistoryPasses(options, inputs, storage).run(workers, start)
+            rows = JobRows(options, inputs, history)
+            return TableParser(rows, parting, keep).write(workers, folder)
 
     decisive = application.settings.decisive() | {"worker.number": None}
     paths = [*map(absolute, options.rows.paths)]
-    command = _folder(settings, _digest(getpass.getuser(), purpose, output, paths))
+    name = f"guagua-study-{_digest(getpass.getuser(), purpose, output, paths)}"
+    command = working_folder(settings, options.output, name, is_shared=True)
     version = _digest(parting, list(keep), decisive, marks)
     with _own_folder(storage, command, version) as folder, sigterm_interrupts():
         rows = ParsedRows.open(storage, folder, parse)
@@ -206,7 +210,7 @@ def open_study(
                 rows.time,
                 len(rows.sizes),
             )
-        with quiet_jobs():
+        with _quiet_jobs():
             yield Study(settings, rows)
 
 
@@ -235,13 +239,21 @@ def _own_folder(storage: Storage, command: str, version: str) -> Iterator[str]:
         storage.delete_folder(folder)
 
 
-def _folder(settings: Settings, name: str) -> str:
-    """The workers of a cluster must reach it, as they do the job's output."""
-    output, name = settings["nn.output"] or "", f"guagua-study-{name}"
-    if not settings["staging.dir"] and has_scheme(output):
-        return hidden_sibling(output, name)
-    parent = settings["staging.dir"] or settings["scratch.dir"] or tempfile.gettempdir()
-    return f"{parent.rstrip('/') if has_scheme(parent) else absolute(parent)}/{name}"
+@contextmanager
+def _quiet_jobs() -> Iterator[None]:
+    """Lets only the jobs' warnings through, and each of them once."""
+    jobs, seen = logging.getLogger("guagua"), set[str]()
+
+    def is_news(record: logging.LogRecord) -> bool:
+        is_new = record.levelno >= logging.WARNING and record.getMessage() not in seen
+        seen.add(record.getMessage())
+        return is_new
+
+    jobs.addFilter(is_news)
+    try:
+        yield
+    finally:
+        jobs.removeFilter(is_news)
 
 
 def _digest(*parts: object) -> str:

@@ -1,19 +1,20 @@
 """Parses a table once, into typed Parquet files of which each job reads some parts."""
 
-import io
 import json
-import tempfile
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import asdict, astuple, dataclass, replace
-from functools import partial
-from itertools import chain, islice
+from time import monotonic
 from typing import Self
 
 import numpy as np
 import polars as pl
 
+from guagua_py.codec import Bundle
 from guagua_py.errors import InputError
+from guagua_py.launch.workers import Workers
+from guagua_py.passes import Pass, Task
 from guagua_py.storage import Storage
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, Coded
@@ -22,21 +23,24 @@ from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, TEXT, TIME
 from nn.data.encode.labels import fit_target
 from nn.data.profile.copies import Census
+from nn.data.profile.statistics import Statistics
 from nn.data.read.kept import kept_column
 from nn.data.read.options import class_entry
 from nn.data.read.schema import kept_names
+from nn.data.read.table import Table
+from nn.data.store.spool import Spool, Spooled
 from nn.data.times import as_timestamps
 from nn.evaluation.predictions import save_frames
 from nn.formats.portable import free_name
 from nn.tools.study import parts
-from nn.tools.study.parts import GROUP, ROW, Cut, Folds, Places
-from nn.tools.study.progress import Ticker
+from nn.tools.study.parts import GROUP, Cut, Folds, Places, SpooledRows
 from nn.training.spec.events import choose_event_time, timeline_of
-from nn.training.spec.inputs import Inputs
-from nn.training.spec.options import TrainingOptions
-from nn.training.spec.profiling import DataProfile
+from nn.training.spec.profiling import DataProfile, JobRows, Profile
 
-_BATCHES_IN_A_FILE = 128
+log = logging.getLogger("guagua.study")
+
+_SECONDS_BETWEEN_LINES = 5
+_BATCHES_IN_A_FILE = 32
 _MOST_BYTES = 16 << 20
 
 
@@ -87,76 +91,137 @@ class ParsedRows:
         return cls(**json.loads(storage.read(path, _MOST_BYTES)))
 
 
-class _Spool:
-    """Holds parsed rows until all are known and can be cut. Its file has no name to outlive us."""
+class Ticker:
+    """Logs a line now and then, so that work which ends soon logs none."""
 
     def __init__(self) -> None:
-        self.file, self._sizes = tempfile.TemporaryFile(), list[int]()  # noqa: SIM115
+        self._shown_at = monotonic()
 
-    def add(self, batch: Batch) -> None:
-        columns = [_series(name, column) for name, column in batch.columns.items()]
-        frame = pl.DataFrame(columns + ([] if batch.kept is None else [*batch.kept]))
-        self._names = list(batch.columns)
-        self._sizes.append(self.file.write(frame.write_ipc(None, compression="lz4").getvalue()))
+    def show(self, line: str) -> None:
+        if monotonic() >= self._shown_at + _SECONDS_BETWEEN_LINES:
+            self._shown_at = monotonic()
+            log.info("%s", line)
 
-    def batches(self) -> Iterator[Batch]:
-        self.file.seek(0)
-        for size in self._sizes:
-            frame = pl.read_ipc(io.BytesIO(self.file.read(size)))
-            columns = {name: _column(frame[name]) for name in self._names}
-            yield Batch(frame.height, columns, frame.drop(self._names))
+
+_Parsed = tuple[Bundle, dict[str, list[Spooled]]]
+
+
+@dataclass(frozen=True)
+class _Parse(Pass[JobRows, _Parsed, tuple[DataProfile, dict[str, list[Spooled]]]]):
+    """Profiles the rows, and spools those of each part."""
+
+    folder: str
+    group: str | None
+    kept: dict[str, str]
+
+    def tasks(self, rows: JobRows, workers: int) -> list[Task]:
+        return Profile().tasks(rows, workers)
+
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> _Parsed:
+        pieces, ticker = defaultdict[str, list[Spooled]](list), Ticker()
+
+        def keep(part: str, split: int, batch: Batch) -> None:
+            columns = [_series(name, column) for name, column in batch.columns.items()]
+            if part == "train":
+                columns.append(pl.Series(GROUP, self._groups(rows.inputs.table, batch)))
+                columns += (batch.kept[name].alias(ours) for ours, name in self.kept.items())
+                ticker.show(f"Parsing split {split + 1:,}")
+            pieces[part].append(spool.add(pl.DataFrame(columns)))
+
+        with Spool(storage, self.folder) as spool:
+            return rows.profile(storage, splits, keep), pieces
+
+    def merge(
+        self, rows: JobRows, summaries: Iterable[_Parsed]
+    ) -> tuple[DataProfile, dict[str, list[Spooled]]]:
+        profile, pieces = rows.merged([]), defaultdict[str, list[Spooled]](list)
+        for bundle, more in summaries:
+            profile.merge(*bundle)
+            for part, own in more.items():
+                pieces[part] += own
+        return profile, pieces
+
+    def _groups(self, table: Table, batch: Batch) -> Array:
+        if not self.group:
+            return np.full(batch.rows, np.nan)
+        column = kept_column(batch, table, self.group, CATEGORY)
+        assert isinstance(column, Coded)
+        return parts.group_numbers(column)
+
+
+@dataclass(frozen=True)
+class _Write(Pass[SpooledRows, Array, Array]):
+    """Writes the rows as Parquet. With a cut, it adds their places and counts each part's rows."""
+
+    folder: str
+    fields: list[Field]
+    cut: Cut | None = None
+    added: Sequence[str] = ()
+
+    def tasks(self, rows: SpooledRows, workers: int) -> list[Task]:
+        return rows.tasks(_BATCHES_IN_A_FILE)
+
+    def map(self, storage: Storage, rows: SpooledRows, splits: Sequence[int]) -> Array:
+        sizes = np.zeros(self.cut.count if self.cut else 0, int)
+        frames = (self._frame(batch, sizes) for batch in rows.batches(storage, splits))
+        save_frames(storage, frames, f"{self.folder}/{splits[0] // _BATCHES_IN_A_FILE:06d}.parquet")
+        return sizes
+
+    def merge(self, rows: SpooledRows, summaries: Iterable[Array]) -> Array:
+        return np.sum(list(summaries), axis=0)
+
+    def _frame(self, batch: Batch, sizes: Array) -> pl.DataFrame:
+        columns = [typed(field, batch) for field in self.fields]
+        if self.cut:
+            places = self.cut.places(batch)
+            sizes += np.bincount(places.measured_in + 1, minlength=len(sizes) + 1)[1:]
+            added = zip(self.added, (*places, batch.numbers(GROUP)), strict=True)
+            columns += (pl.Series(n, one, nan_to_null=True).cast(pl.Int64) for n, one in added)
+        return pl.DataFrame([*columns, *batch.kept])
 
 
 class TableParser:
-    def __init__(
-        self, options: TrainingOptions, inputs: Inputs, parting: Folds, keep: Sequence[str]
-    ) -> None:
-        self._options, self._parting = options, parting
-        table, path = inputs.table, inputs.sources["train"].files[0].path
+    def __init__(self, rows: JobRows, parting: Folds, keep: Sequence[str]) -> None:
+        self._options, self._parting, planned = rows.options, parting, rows.planned
+        columns, path = planned.table.columns, planned.sources["train"].files[0].path
         flags = dict.fromkeys(keep, "--keep") | (
             {parting.group: "--group"} if parting.group else {}
         )
-        self._table = replace(table, keep=kept_names(table.columns, flags, path))
-        self._inputs = replace(inputs, tables=inputs.tables | {"train": self._table})
-        taken = {field.name.casefold() for field in table.fields}
+        tables = {"train": replace(planned.table, keep=kept_names(columns, flags, path))}
+        self._rows = replace(rows, planned=replace(planned, tables=planned.tables | tables))
+        self._table = self._rows.inputs.table
+        taken = {field.name.casefold() for field in self._table.fields}
         self._columns = {one: free_name(f"fold_{one}", taken) for one in (*Places._fields, "group")}
-        names = kept_names(table.columns, keep, path)
+        names = kept_names(columns, keep, path)
         self._kept = {free_name(f"kept_{n}", taken): name for n, name in enumerate(names)}
-        self._profile, self._rows, self._ticker = DataProfile(options, self._inputs), 0, Ticker()
 
-    def write(self, storage: Storage, folder: str) -> ParsedRows:
-        with ExitStack() as stack:
-            spools = {part: _Spool() for part in self._inputs.tables}
-            for part, spool in spools.items():
-                stack.enter_context(spool.file)
-                splits = range(len(self._inputs.sources[part].splits))
-                self._profile.read(storage, part, splits, partial(self._add, part, spool))
-            self._profile.require_good_rows()
-            statistics, history = self._profile.statistics["train"], self._inputs.history
-            time = choose_event_time(
-                self._options, self._table, statistics, history.time if history else None
+    def write(self, workers: Workers, folder: str) -> ParsedRows:
+        step, inputs = _Parse(workers.folder, self._parting.group, self._kept), self._rows.inputs
+        profile, pieces = workers.run(step, self._rows)
+        profile.require_good_rows()
+        statistics, history = profile.statistics["train"], inputs.history
+        time = choose_event_time(
+            self._options, self._table, statistics, history.time if history else None
+        )
+        rows = SpooledRows(pieces["train"], list(self._kept))
+        cut, added = self._cut(workers, rows, statistics, time), list(self._columns.values())
+        sizes = workers.run(_Write(f"{folder}/train", self._table.fields, cut, added), rows)
+        if time and not sizes[1:].all():
+            raise InputError(
+                f"The table is to be cut into {cut.count} periods of {time}, but has too few "
+                f"values of {self._parting.group} to measure others in each. Ask for fewer "
+                "folds, or leave out --group."
             )
-            cut = self._cut(spools["train"], time)
-            sizes = np.zeros(cut.count, int)
-            _save(storage, self._placed(spools["train"], cut, sizes), f"{folder}/train")
-            if time and not sizes[1:].all():
-                raise InputError(
-                    f"The table is to be cut into {cut.count} periods of {time}, but has too few "
-                    f"values of {self._parting.group} to measure others in each. Ask for fewer "
-                    "folds, or leave out --group."
-                )
-            # Validation rows of a later time would tell a forward fold about its future.
-            if has_validation := "validation" in spools and not time:
-                fields = self._inputs.tables["validation"].fields
-                batches = spools["validation"].batches()
-                frames = (pl.DataFrame([typed(one, batch) for one in fields]) for batch in batches)
-                _save(storage, frames, f"{folder}/validation")
+        # Validation rows of a later time would tell a forward fold about its future.
+        if has_validation := "validation" in inputs.tables and not time:
+            write = _Write(f"{folder}/validation", inputs.tables["validation"].fields)
+            workers.run(write, SpooledRows(pieces["validation"], []))
         # All rows fix the tasks and classes, so that every part's model has the same.
         labels, encoding = enumerate(self._table.having("label")), self._options.encoding
         targets = [fit_target(field, number, statistics, encoding) for number, field in labels]
         return ParsedRows(
             folder=folder,
-            count=self._rows,
+            count=rows.count,
             values=self._values(targets, time),
             label=asdict(targets[0]),
             has_validation=has_validation,
@@ -166,42 +231,21 @@ class TableParser:
             kept=self._kept,
         )
 
-    def _add(self, part: str, spool: _Spool, _split: int, batch: Batch) -> None:
-        if part == "train":
-            groups = np.full(batch.rows, np.nan)
-            if name := self._parting.group:
-                column = kept_column(batch, self._table, name, CATEGORY)
-                assert isinstance(column, Coded)
-                groups = parts.group_numbers(column)
-            added = {ROW: self._rows + np.arange(batch.rows), GROUP: groups}
-            kept = [batch.kept[name].alias(ours) for ours, name in self._kept.items()]
-            batch = Batch(batch.rows, batch.columns | added, kept)
-            self._rows += batch.rows
-            self._ticker.show(f"Parsed {self._rows:,} rows")
-        spool.add(batch)
-
-    def _cut(self, spool: _Spool, time: str | None) -> Cut:
-        (count, group, count_in_time), rows = astuple(self._parting), spool.batches
-        options, table, statistics = self._options, self._table, self._profile.statistics["train"]
+    def _cut(
+        self, workers: Workers, rows: SpooledRows, statistics: Statistics, time: str | None
+    ) -> Cut:
+        count, group, count_in_time = astuple(self._parting)
+        options, table = self._options, self._table
         if time:
-            timeline = timeline_of(time, options.events, table, statistics, 1)
-            cut = parts.by_time(rows, count_in_time or count, timeline, not options.events.time)
-            return parts.with_groups_apart(rows, self._rows, cut) if group else cut
+            line = timeline_of(time, options.events, table, statistics, 1)
+            count, may_be_fewer = count_in_time or count, not options.events.time
+            cut = parts.by_time(workers, rows, count, line, may_be_fewer)
+            return parts.with_groups_apart(workers, rows, cut) if group else cut
         if group:
-            return parts.by_groups(rows, count, group, options.seed)
+            return parts.by_groups(workers, rows, count, group, options.seed)
         features, label = [f.name for f in table.having("feature")], table.having("label")[0].name
-        census = Census.of(features, label, statistics, self._rows)
-        return parts.by_labels(rows, count, census, label, options.seed)
-
-    def _placed(self, spool: _Spool, cut: Cut, sizes: Array) -> Iterator[pl.DataFrame]:
-        """Yields the rows with their places, and counts those of each part in `sizes`."""
-        for batch in spool.batches():
-            places = cut.places(batch)
-            sizes += np.bincount(places.measured_in + 1, minlength=cut.count + 1)[1:]
-            added = zip(self._columns.values(), (*places, batch.numbers(GROUP)), strict=True)
-            columns = [pl.Series(name, one, nan_to_null=True).cast(pl.Int64) for name, one in added]
-            fields = (typed(field, batch) for field in self._table.fields)
-            yield pl.DataFrame([*fields, *columns, *batch.kept])
+        census = Census.of(features, label, statistics, rows.count)
+        return parts.by_labels(workers, rows, count, census, label, options.seed)
 
     def _values(self, targets: Sequence[Target], time: str | None) -> Json:
         table = self._table
@@ -222,12 +266,6 @@ class TableParser:
         }
 
 
-def _save(storage: Storage, frames: Iterator[pl.DataFrame], folder: str) -> None:
-    for number, first in enumerate(frames):
-        some = chain([first], islice(frames, _BATCHES_IN_A_FILE - 1))
-        save_frames(storage, some, f"{folder}/{number:06d}.parquet")
-
-
 def typed(field: Field, batch: Batch) -> pl.Series:
     if field.kind is TIME:
         return as_timestamps(field.name, batch.numbers(field.name))
@@ -238,10 +276,3 @@ def _series(name: str, column: Array | Coded) -> pl.Series:
     if isinstance(column, Coded):
         return pl.Series(name, column.levels, pl.String).gather(column.codes)
     return pl.Series(name, column)
-
-
-def _column(series: pl.Series) -> Array | Coded:
-    if series.dtype != pl.String:
-        return series.to_numpy()
-    levels = series.unique()
-    return Coded(levels.to_list(), series.cast(pl.Enum(levels)).to_physical().to_numpy())

@@ -9,10 +9,12 @@ from operator import add
 
 import numpy as np
 
-from guagua_py.api import Draft, Master, Step
+from guagua_py.api import Master, Step
 from guagua_py.errors import GuaguaError, InputError
+from guagua_py.passes import AnyPass, Pass
 from guagua_py.wire import Array, Json
 from nn.formats import model_bytes
+from nn.model.model import Model
 from nn.model.monotone import with_signs
 from nn.params import NNParams
 from nn.training.job import finish
@@ -28,8 +30,8 @@ from nn.training.job.validator import Validator
 from nn.training.optim.descent import Descent
 from nn.training.optim.exact import Grid
 from nn.training.spec.inputs import initial_model
-from nn.training.spec.preparation import Preparation
-from nn.training.spec.profiling import DataProfile
+from nn.training.spec.preparation import Preparation, Prepared, history_of
+from nn.training.spec.profiling import JobRows, Profile
 from nn.training.spec.training_spec import TrainingSpec
 
 log = logging.getLogger("guagua")
@@ -56,10 +58,10 @@ class NNMaster(Master[NNParams]):
 
     def compute(
         self, iteration: int, results: Sequence[NNParams], last: Step[NNParams] | None
-    ) -> Step[NNParams] | Draft:
+    ) -> Step[NNParams] | AnyPass:
         with self.stopwatch.phase("merging"):
             step = self._start(results) if last is None else self._advance(iteration, results, last)
-        if isinstance(step, Draft):
+        if isinstance(step, Pass):
             return step
         step.figures.pop("measured", None)
         totals = step.figures.pop("timing", None)
@@ -74,13 +76,12 @@ class NNMaster(Master[NNParams]):
         """Merges the workers' profiles into one, which gives the same bits in any grouping."""
         if not all("statistics" in result.notes for result in results):
             return results
-        profile = DataProfile(self._options, self._context.inputs.with_history(self.draft))
+        rows = JobRows(self._options, self._context.inputs, history_of(self.current))
         timing = Json()
         with self.stopwatch.phase("merging"):
             for result in results:
-                profile.merge(result)
                 timing |= result.notes.get("timing", {})
-            notes, arrays = profile.to_bundle()
+            notes, arrays = rows.merged((one.notes, one.arrays) for one in results).to_bundle()
         return [NNParams(notes=notes | {"timing": timing}, arrays=arrays)]
 
     def output(self, last: Step[NNParams]) -> bytes:
@@ -92,15 +93,20 @@ class NNMaster(Master[NNParams]):
             )
         return model_bytes(model, self._options.output or "")
 
-    def _start(self, results: Sequence[NNParams]) -> Step[NNParams] | Draft:
+    def _prepare(self, start: Model | None, results: Sequence[NNParams]) -> Prepared | AnyPass:
+        context, step = self._context, self.current or Profile()
+        given = context.storage, start, self._strategy.schedule, context.shared_folder
+        preparation = Preparation(self._options, context.inputs, *given)
+        summaries = (step.from_bundle((one.notes, one.arrays)) for one in results)
+        return preparation.advance(step, step.merge(preparation.rows(step), summaries))
+
+    def _start(self, results: Sequence[NNParams]) -> Step[NNParams] | AnyPass:
         options = self._options
         start = initial_model(self._context.storage, options)
-        context = self._context.with_history(self.draft)
-        preparation = Preparation(options, context.inputs, context.storage, context.shared_folder)
-        prepared = self._preset.prepare(options, context.inputs, start) or preparation.advance(
-            self.draft, results, start, self._strategy.schedule
-        )
-        if isinstance(prepared, Draft):
+        context = self._context.with_history({"history": history_of(self.current)})
+        preset = self._preset.prepare(options, context.inputs, start)
+        prepared = preset or self._prepare(start, results)
+        if isinstance(prepared, Pass):
             return prepared
         spec, row_scale = prepared.spec, Scale(prepared.peak, prepared.typical_weight)
         self._constants = spec.to_json()

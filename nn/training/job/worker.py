@@ -2,16 +2,20 @@
 
 import shutil
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from guagua_py.api import Share, Worker
 from guagua_py.errors import InputError
+from guagua_py.passes import AnyPass
+from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
 from guagua_py.wire import Json
 from nn.data.columns import Batch
+from nn.data.history.stage import Compute, Deal
 from nn.data.store.cache import Summary, cached, read_batches, write_batch
 from nn.params import NNParams
 from nn.training.job.context import JobContext
@@ -19,12 +23,28 @@ from nn.training.job.learner import Learner
 from nn.training.job.messages import Report, Task, ValidationAnswer
 from nn.training.job.shard import Shard, ShardWriter, open_shard
 from nn.training.job.strategy import Contribution, TrainingWorker
-from nn.training.spec.history import PASSES as HISTORY_PASSES
 from nn.training.spec.history import HistoryPasses
 from nn.training.spec.inputs import initial_model
-from nn.training.spec.preparation import Preparation
-from nn.training.spec.profiling import DataProfile, require_unchanged
+from nn.training.spec.preparation import history_of
+from nn.training.spec.profiling import DataProfile, JobRows, Profile, require_unchanged
 from nn.training.spec.training_spec import TrainingSpec
+
+
+@dataclass(frozen=True)
+class _CachedRows(JobRows):
+    """Gives a pass the splits that this worker has parsed, whichever it asks for."""
+
+    parsed: Summary
+    read: Callable[[], Iterator[tuple[int, Batch]]]
+
+    def profile(self, *_: Any, **__: Any) -> Summary:
+        return self.parsed
+
+    def batches(
+        self, storage: Storage, splits: Sequence[int], checksums: Mapping[str, list[int]]
+    ) -> Iterator[tuple[int, Batch]]:
+        require_unchanged(self.inputs, checksums, self.parsed[0].get("checksums", {}))
+        return self.read()
 
 
 class NNWorker(Worker[NNParams]):
@@ -46,27 +66,37 @@ class NNWorker(Worker[NNParams]):
         return self._scratch / f"parsed-{self._key}-{digest(self._splits)}"
 
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
+        if last is None:
+            return self.answer(Profile())
+        context = self._ready(constants)
+        task = context.preset.read_task(last, iteration, self._number)
+        return context.preset.as_sent(self._answer(iteration, task, constants))
+
+    def answer(self, step: AnyPass) -> NNParams:
+        context = self._ready({"history": history_of(step)})
+        with self.stopwatch.phase("loading"):
+            notes, arrays = step.to_bundle(step.map(context.storage, *self._own_rows(step)))
+        notes = notes | {"timing": self._timing()}
+        return context.preset.as_sent(NNParams(notes=notes, arrays=arrays))
+
+    def _ready(self, constants: Json) -> JobContext:
         if not self._has_device:
             self._context.options.descent.kernel.require_device(self._number)
             self._has_device = True
         if (context := self._context.with_history(constants)) is not self._context:
             self._context, self._key = context, digest(self._key, constants["history"])
-        if last is not None:
-            task = context.preset.read_task(last, iteration, self._number)
-            return context.preset.as_sent(self._answer(iteration, task, constants))
-        with self.stopwatch.phase("loading"):
-            notes, arrays = self._prepare(constants)
-        notes = notes | {"timing": self._timing()}
-        return context.preset.as_sent(NNParams(notes=notes, arrays=arrays))
+        return context
 
-    def _prepare(self, draft: Json) -> Summary:
-        given = self._context.options, self._context.inputs, self._context.storage
-        if draft.get("pass") in HISTORY_PASSES:
-            fixed = Share(self._number - 1, self._context.options.workers)
-            share = self.share if self._context.strategy.has_lanes else fixed
-            return HistoryPasses(*given).answer(draft, share), {}
-        profile = cached(self._parsed, self._parse)
-        return Preparation(*given).answer(draft, profile, self._batches()) if draft else profile
+    def _own_rows(self, step: AnyPass) -> tuple[Any, Sequence[int]]:
+        options, inputs = self._context.options, self._context.inputs
+        if not isinstance(step, Deal | Compute):
+            profile = cached(self._parsed, self._parse)
+            return _CachedRows(options, inputs, None, profile, self._batches), ()
+        stage = HistoryPasses(options, inputs, self._context.storage).stage(step)
+        fixed = Share(self._number - 1, options.workers)
+        share = self.share if self._context.strategy.has_lanes else fixed
+        tasks = step.tasks(stage, share.workers)
+        return stage, [split for place in share.of(len(tasks)) for split in tasks[place].splits]
 
     def _answer(self, iteration: int, task: Task, constants: Json) -> NNParams:
         if self._worker is None:

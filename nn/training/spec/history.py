@@ -1,19 +1,17 @@
 """Gives a job's rows their history, in three further passes at the start of iteration 1.
 
-- `deal` sends every event of the table to the buckets of its entities.
-- `compute` makes the columns of each bucket's events.
-- `profile` repeats the first pass, now with those columns.
+- `Deal` sends every event of the table to the buckets of its entities.
+- `Compute` makes the columns of each bucket's events.
+- `Profile` repeats the first pass, now with those columns.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 
 import numpy as np
 
-from guagua_py.api import Draft, Share
 from guagua_py.errors import InputError
-from guagua_py.launch.roles.scratch import temporary_folder
+from guagua_py.launch.workers import Workers
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
 from nn.data.encode.field import Field
@@ -23,16 +21,15 @@ from nn.data.history import choice
 from nn.data.history.columns import HistoryColumn
 from nn.data.history.pruning import pruned
 from nn.data.history.spec import History, folded
-from nn.data.history.stage import Dealt, Part, Stage
+from nn.data.history.stage import Compute, Deal, Dealt, Part, Stage
 from nn.data.history.tables import as_read, label_fields
 from nn.data.profile.statistics import Statistics
 from nn.model.model import Model
 from nn.training.spec.events import choose_event_time, quantiles, span_of, timeline_of
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.options import TrainingOptions
-from nn.training.spec.profiling import DataProfile
+from nn.training.spec.profiling import DataProfile, JobRows, Profile
 
-PASSES = "deal", "compute"
 _MOST_CLASSES = 3
 _MICROSECONDS, _LARGEST_FINE_TIME = 1e6, 1e12
 
@@ -41,37 +38,35 @@ class HistoryPasses:
     def __init__(self, options: TrainingOptions, inputs: Inputs, storage: Storage) -> None:
         self._options, self._inputs, self._storage = options, inputs, storage
 
-    def begin(self, profile: DataProfile, start: Model | None, folder: str) -> Draft:
+    def begin(self, profile: DataProfile, start: Model | None, folder: str) -> Deal:
         profile.require_good_rows()
         statistics = profile.statistics["train"]
         history, unused = _choose(self._options, self._inputs, statistics, start)
         self._storage.make_private(folder)
-        stage: Json = {"spec": history.to_json(), "folder": folder, "unused": unused}
-        stage["is_ours"] = not (start or self._inputs.listed_history)
-        return Draft({"pass": "deal", "stage": stage})
+        notes = {"spec": history.to_json(), "folder": folder, "unused": unused}
+        return Deal(notes | {"is_ours": not (start or self._inputs.listed_history)})
 
-    def answer(self, draft: Json, share: Share) -> Json:
-        stage = self._stage(draft)
-        if draft["pass"] == "deal":
-            return stage.deal(self._storage, share.of(len(stage.splits))).to_json()
-        runs = stage.runs(dealt := Dealt.from_json(draft["dealt"]))
-        own, kept = share.of(len(runs)), set(draft["kept"])
-        return {"runs": [(n, stage.compute(self._storage, dealt, runs[n], kept)) for n in own]}
+    def after_deal(self, step: Deal, dealt: Dealt) -> Compute:
+        stage = self.stage(step)
+        kept = self._kept(stage, dealt) if step.notes["is_ours"] else stage.history.names
+        return Compute(dealt, kept, step.notes)
 
-    def advance(self, draft: Json, results: Sequence[Json]) -> Draft:
-        stage, dealt = self._stage(draft), Dealt()
-        if draft["pass"] == "deal":
-            for result in results:
-                dealt.merge(Dealt.from_json(result))
-            kept = self._kept(stage, dealt) if draft["stage"]["is_ours"] else stage.history.names
-            return Draft(draft | {"pass": "compute", "dealt": dealt.to_json(), "kept": kept})
-        dealt, kept = Dealt.from_json(draft["dealt"]), draft["kept"]
+    def after_compute(self, step: Compute, files: list[str]) -> Profile:
+        stage, dealt, kept = self.stage(step), step.dealt, step.kept or []
         history = stage.history.keeping(kept)
-        files = [name for _, name in sorted(run for result in results for run in result["runs"])]
         lookups = {part: asdict(one) for part, one in stage.lookups(dealt, files, kept).items()}
         history = replace(history, pause=dealt.coverage.longest_pause(history))
-        found = {"spec": history.to_json(), "lookups": lookups, "unused": draft["stage"]["unused"]}
-        return Draft({"pass": "profile", "history": found})
+        found = {"spec": history.to_json(), "lookups": lookups, "unused": step.notes["unused"]}
+        return Profile(found)
+
+    def run(self, workers: Workers, start: Model | None) -> Json | None:
+        """Computes any history outside a job, and returns what `JobRows` needs of it."""
+        if not self._inputs.events:
+            return None
+        profile = workers.run(Profile(), JobRows(self._options, self._inputs, None))
+        stage = self.stage(deal := self.begin(profile, start, workers.folder))
+        compute = self.after_deal(deal, workers.run(deal, stage))
+        return self.after_compute(compute, workers.run(compute, stage)).history
 
     def _kept(self, stage: Stage, dealt: Dealt) -> list[str]:
         given, kept = self._options.history, list[str]()
@@ -85,31 +80,13 @@ class HistoryPasses:
             )
         return kept
 
-    def _stage(self, draft: Json) -> Stage:
-        history, inputs = History.from_json(draft["stage"]["spec"]), self._inputs
+    def stage(self, step: Deal | Compute) -> Stage:
+        history, inputs = History.from_json(step.notes["spec"]), self._inputs
         parts = [Part(inputs.tables[n], inputs.sources[n], n, False) for n in inputs.tables]
         for table, source in inputs.events:
             labels = label_fields(history, table.columns, source.files[0].path)
             parts.append(Part(replace(table, fields=as_read([*history.fields, *labels])), source))
-        return Stage(history, parts, draft["stage"]["folder"], self._options.input.bad_rows)
-
-
-@contextmanager
-def with_history(
-    options: TrainingOptions, inputs: Inputs, storage: Storage, start: Model | None
-) -> Iterator[Inputs]:
-    """Yields inputs whose rows have any history that is set, computed in this process."""
-    if not inputs.events:
-        yield inputs
-        return
-    profile, passes = DataProfile(options, inputs), HistoryPasses(options, inputs, storage)
-    for part, source in inputs.sources.items():
-        profile.read(storage, part, range(len(source.splits)), lambda *_: None)
-    with temporary_folder() as folder:
-        draft = passes.begin(profile, start, folder).constants
-        while draft["pass"] in PASSES:
-            draft = passes.advance(draft, [passes.answer(draft, Share(0, 1))]).constants
-        yield inputs.with_history(draft)
+        return Stage(history, parts, step.notes["folder"], self._options.input.bad_rows)
 
 
 def _choose(

@@ -58,7 +58,7 @@ class Inputs:
     """This is set once the history has been computed."""
 
     def with_history(self, constants: Json | None) -> Self:
-        """Returns inputs whose rows have the history that a draft or the constants tell of."""
+        """Returns inputs whose rows have the history that a pass or the constants tell of."""
         if self.history or not (found := (constants or {}).get("history")):
             return self
         history, lookups = History.from_json(found["spec"]), found["lookups"]

@@ -3,22 +3,26 @@
 import logging
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import astuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import astuple, dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
+from guagua_py.codec import Bundle
 from guagua_py.errors import InputError
+from guagua_py.passes import Pass, Task, tasks_of
 from guagua_py.storage import Storage
-from guagua_py.wire import Array, Arrays, Json
+from guagua_py.wire import Array, Arrays, Json, array_from_json
 from nn.data.columns import Batch
 from nn.data.encode.field import empty_statistics
 from nn.data.encode.kinds import NUMBER
 from nn.data.profile.copies import row_hashes
+from nn.data.profile.levels import LevelSummary
+from nn.data.profile.statistics import Statistics
 from nn.data.read.bad_rows import BadRows, no_good_rows
 from nn.data.read.source import has_changed
 from nn.data.read.table import Table
-from nn.params import NNParams
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.lanes import LabelSums
 from nn.training.spec.lineage import RowSet, require_apart
@@ -82,7 +86,7 @@ class DataProfile:
             keep(split, batch)
         self.bad_rows += bad_rows.count
 
-    def to_bundle(self) -> tuple[Json, Arrays]:
+    def to_bundle(self) -> Bundle:
         arrays: Arrays = {}
         statistics = {part: one.to_bundle(arrays) for part, one in self.statistics.items()}
         rows = {part: list(counts.items()) for part, counts in self.rows.items()}
@@ -93,21 +97,21 @@ class DataProfile:
         checksums = {part: list(sums.items()) for part, sums in self.checksums.items()}
         return notes | {"labels": labels, "hashes": hashes, "checksums": checksums}, arrays
 
-    def merge(self, result: NNParams) -> None:
+    def merge(self, notes: Json, arrays: Arrays) -> None:
         """Adds the bundle that a worker sent in iteration 1."""
-        if not result.notes:
+        if not notes:
             raise InputError(
                 "A worker sent no statistics. Java workers need guagua.nn.preset=guagua."
             )
-        self.bad_rows += result.notes["bad_rows"]
-        self._labels |= {split: LabelSums(*sums) for split, sums in result.notes.get("labels", ())}
-        for part, counts in result.notes["rows"].items():
+        self.bad_rows += notes["bad_rows"]
+        self._labels |= {split: LabelSums(*sums) for split, sums in notes.get("labels", ())}
+        for part, counts in notes["rows"].items():
             self.rows[part].update(counts)
-            self.statistics[part].merge_bundle(result.notes["statistics"][part], result.arrays)
-        for part, sums in result.notes.get("checksums", {}).items():
+            self.statistics[part].merge_bundle(notes["statistics"][part], arrays)
+        for part, sums in notes.get("checksums", {}).items():
             self.checksums[part].update(sums)
-        for part, total in result.notes.get("hashes", {}).items():
-            self._sets[part].merge(total, result.arrays.get(f"hashes/{part}", np.empty(0)))
+        for part, total in notes.get("hashes", {}).items():
+            self._sets[part].merge(total, arrays.get(f"hashes/{part}", np.empty(0)))
 
     def fingerprints(self) -> dict[str, str]:
         return {part: one.fingerprint for part, one in self._sets.items()}
@@ -155,3 +159,68 @@ class DataProfile:
             f.name: self.statistics["train"].numbers(f.name) for f in fields if f.kind is NUMBER
         }
         return {name: max(-summary.low, summary.high) for name, summary in summaries.items()}
+
+
+@dataclass(frozen=True)
+class JobRows:
+    """Reads a job's rows for a pass. The validation rows' splits count on from training's."""
+
+    options: TrainingOptions
+    planned: Inputs
+    history: Json | None
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return self.planned.with_history({"history": self.history})
+
+    def profile(
+        self,
+        storage: Storage,
+        splits: Sequence[int],
+        keep: Callable[[str, int, Batch], None] = lambda *_: None,
+    ) -> Bundle:
+        """Hands each batch to `keep` too, with its part and its split in that part."""
+        profile, first = DataProfile(self.options, self.inputs), 0
+        for part, source in self.inputs.sources.items():
+            own = [split - first for split in splits if 0 <= split - first < len(source.splits)]
+            profile.read(storage, part, own, partial(keep, part))
+            first += len(source.splits)
+        return profile.to_bundle()
+
+    def batches(
+        self, storage: Storage, splits: Sequence[int], checksums: Mapping[str, list[int]]
+    ) -> Iterator[tuple[int, Batch]]:
+        """Reads the training rows among these again. `checksums` are of their first reading."""
+        source, quiet = self.inputs.sources["train"], BadRows(self.options.input.bad_rows, True)
+        own = [split for split in splits if split < len(source.splits)]
+        return source.read(storage, self.inputs.table, quiet, own)
+
+    def merged(self, bundles: Iterable[Bundle]) -> DataProfile:
+        profile = DataProfile(self.options, self.inputs)
+        for bundle in bundles:
+            profile.merge(*bundle)
+        return profile
+
+
+@dataclass(frozen=True)
+class Profile(Pass[JobRows, Bundle, DataProfile]):
+    history: Json | None = None
+    admitted: Json | None = None
+    """These columns had too many values to keep, so only their commonest are counted."""
+
+    def tasks(self, rows: JobRows, workers: int) -> list[Task]:
+        return tasks_of(rows.inputs.sources.values(), workers)
+
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Bundle:
+        notes, arrays = rows.profile(storage, splits)
+        if self.admitted:
+            statistics = Statistics({name: LevelSummary() for name in self.admitted})
+            for name, marks in self.admitted.items():
+                statistics.levels(name).admitted = np.unpackbits(array_from_json(marks)).view(bool)
+            for _, batch in rows.batches(storage, splits, {}):
+                statistics.add(batch)
+            notes["statistics"]["train"]["columns"] |= statistics.to_bundle(arrays)["columns"]
+        return notes, arrays
+
+    def merge(self, rows: JobRows, summaries: Iterable[Bundle]) -> DataProfile:
+        return rows.merged(summaries)

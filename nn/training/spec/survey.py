@@ -25,7 +25,7 @@ _ENOUGH_CASES = 10
 
 @dataclass(frozen=True)
 class Survey:
-    """Says what the workers count. It travels in a draft."""
+    """Says what the workers count."""
 
     candidates: Sequence[tuple[Sequence[str], float]]
     """These are the census's."""

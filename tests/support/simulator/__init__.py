@@ -35,7 +35,7 @@ def simulate(kind, transport, seed):
         workers=chance.choice(kind.worker_counts),
         iterations=6 if transport == "direct" else 4,
         size=chance.choice((8, 8, 600)),
-        drafts=chance.choice((0, 2)),
+        passes=chance.choice((0, 2)),
     )
     # An elastic job must end as it would on a single worker, and a direct one as on the znodes.
     model, published = _fault_free(shape._replace(workers=1) if kind.is_elastic else shape)

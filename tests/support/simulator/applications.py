@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from guagua_py import Application, Master, Step, Worker
-from guagua_py.api import Draft
+from guagua_py.passes import Pass
 from tests.support.simulator.violations import Violation, ViolationError
 
 OUTPUT = "hdfs:///models/out"
@@ -37,21 +37,32 @@ def add(*results):
     return Digest(total.tobytes())
 
 
+@dataclass
+class Again(Pass):
+    """The roles hash it, so it needs no tasks of its own."""
+
+    seen: list[str]
+    tasks = map = merge = None
+
+
 class Hasher(Master, Worker):
     """Every result depends on all that came before, so any slip shows in the output."""
 
-    def __init__(self, size, number, drafts=0):
-        self.size, self.number, self.drafts = size, number, drafts
+    def __init__(self, size, number, passes=0):
+        self.size, self.number, self.passes = size, number, passes
 
     def compute(self, iteration, *rest):
         return self.work(iteration, *rest) if self.number else self.merge(iteration, *rest)
+
+    def answer(self, step):
+        return self.work(1, None, vars(step))
 
     def work(self, iteration, last, constants):
         return Digest(mix(self.size, iteration, self.number, last, constants))
 
     def merge(self, iteration, results, last):
-        if iteration == 1 and len(drafts := (self.draft or {}).get("drafts", [])) < self.drafts:
-            return Draft({"drafts": [*drafts, mix(self.size, results).hex()]})
+        if iteration == 1 and len(seen := self.current.seen if self.current else []) < self.passes:
+            return Again([*seen, mix(self.size, results).hex()[:1100]])
         memory = last and (last.state["memory"].tobytes(), last.result, last.constants)
         state = {"memory": np.frombuffer(mix(8, memory, iteration), np.uint8)}
         result = Digest(mix(self.size, results, memory))
@@ -95,7 +106,7 @@ class Auditor(Hasher):
         return Digest(json.dumps([next(self.serials), base]).encode().ljust(self.size))
 
     def merge(self, iteration, results, last):
-        if isinstance(step := super().merge(iteration, results, last), Draft):
+        if isinstance(step := super().merge(iteration, results, last), Pass):
             return step
         applied, history = self.audited(last) if last else ([], [])
         figures = {"applied": list(applied), "history": [*history, step.figures["digest"]]}
@@ -123,11 +134,11 @@ class PushAuditor(Auditor):
 class Star(Application):
     """Every worker reports to the master, as under `parameter_averaging`."""
 
-    result_type, output_path, size, drafts = Digest, OUTPUT, 8, 0
+    result_type, output_path, size, passes = Digest, OUTPUT, 8, 0
     role, worker_counts, values, is_exact = Hasher, (1, 2, 2, 3), (), True
 
     def master(self, plan):
-        return self.role(self.size, 0, self.drafts)
+        return self.role(self.size, 0, self.passes)
 
     def worker(self, plan, number, scratch):
         return self.role(self.size, number)

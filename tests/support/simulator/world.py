@@ -34,7 +34,7 @@ class Shape(NamedTuple):
     workers: int
     iterations: int
     size: int
-    drafts: int
+    passes: int
     checkpoint_interval: int = 150
     commit_interval: int = 0
     recovery_seconds: int = 3600
@@ -92,7 +92,7 @@ class World:
 
     def new_job(self):
         job = Job(self.shape.kind(settings_for(self.shape)), self.disk)
-        job.application.size, job.application.drafts = self.shape.size, self.shape.drafts
+        job.application.size, job.application.passes = self.shape.size, self.shape.passes
         return job
 
     def submit(self, saved=0):
