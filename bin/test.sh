@@ -5,7 +5,10 @@ set -euo pipefail
 extras=test
 source "$(dirname "$0")/setup.sh"
 cd "$root"
-export PATH=$venv/bin:$PATH
+export PATH=$venv/bin:$PATH:$root/.venv-minio/bin
+if [[ " $* " != *" --quick "* ]] && ! command -v minio >/dev/null && command -v micromamba >/dev/null; then
+    micromamba create -y -q -p "$root/.venv-minio" -c conda-forge minio-server >&2
+fi
 ruff check .
 ruff format --check .
 mypy

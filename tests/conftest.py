@@ -9,9 +9,11 @@ import hdfs as hdfs_package
 import pytest
 from hypothesis import HealthCheck, settings
 from kazoo.client import KazooClient
+from pyarrow import fs
 
 from guagua_py.errors import GuaguaError
 from sandbox.hdfs import Hdfs
+from sandbox.s3 import BUCKET, S3
 from sandbox.zookeeper import Ensemble
 from tests.support.services import (
     NEEDS,
@@ -30,7 +32,7 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
-SERVICES = {"zookeeper_server", "hdfs_server", "standalone"}
+SERVICES = {"zookeeper_server", "hdfs_server", "s3_server", "standalone"}
 
 
 def pytest_addoption(parser):
@@ -148,3 +150,47 @@ def hdfs(hdfs_server, monkeypatch):
     """A folder of this test's own on a real HDFS, which `HADOOP_CONF_DIR` points at."""
     monkeypatch.setenv("HADOOP_CONF_DIR", str(hdfs_server.conf))
     return HdfsFolder(hdfs_server)
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    require("minio", "micromamba, with which bin/test.sh fetches MinIO (for S3)")
+    server = S3(tmp_path_factory.mktemp("s3"))
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, text in server.variables.items():
+            patch.setenv(name, text)
+        try:
+            server.start()
+            yield server
+        finally:
+            server.stop()
+
+
+class S3Folder:
+    def __init__(self, server):
+        self.server, self.name = server, uuid.uuid4().hex
+        self._key = f"{BUCKET}/{self.name}"
+
+    def url(self, name):
+        return f"s3://{self._key}/{name}"
+
+    def write(self, name, content):
+        with self.server.client.open_output_stream(f"{self._key}/{name}", None) as stream:
+            stream.write(content)
+
+    def upload(self, local):
+        for file in filter(os.path.isfile, [local, *local.rglob("*")]):
+            self.write(file.relative_to(local.parent), file.read_bytes())
+        return self.url(local.name)
+
+    def names(self, folder=""):
+        found = self.server.client.get_file_info(fs.FileSelector(f"{self._key}/{folder}"))
+        return sorted(child.base_name for child in found)
+
+
+@pytest.fixture
+def s3(s3_server):
+    """A folder of this test's own on a real S3 server, which the environment points at."""
+    return S3Folder(s3_server)

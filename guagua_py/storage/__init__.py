@@ -1,4 +1,4 @@
-"""Gives local files and HDFS one interface, with errors that name the path."""
+"""Gives local files, HDFS and object stores one interface, with errors that name the path."""
 
 import fcntl
 import hashlib
@@ -20,7 +20,16 @@ from guagua_py.storage.cluster import TOKENS_VARIABLE, HdfsOptions
 from guagua_py.storage.filesystem import INCOMPLETE, FileStatus, FileSystem
 from guagua_py.storage.hadoop_conf import web_addresses
 from guagua_py.storage.local import LocalFileSystem
-from guagua_py.storage.paths import absolute, cache_folder, canonical, hidden_sibling, locate
+from guagua_py.storage.paths import (
+    HDFS_SCHEMES,
+    OBJECT_SCHEMES,
+    Location,
+    absolute,
+    cache_folder,
+    canonical,
+    hidden_sibling,
+    locate,
+)
 from guagua_py.storage.tokens import TOKENS
 
 __all__ = ["Storage", "hidden_sibling"]
@@ -32,7 +41,7 @@ _MAX_PRIVATE_BYTES = 4096
 
 class Storage:
     def __init__(self, settings: Settings, patient: bool = False) -> None:
-        """If `patient`, as for a running job, calls wait for HDFS to restart instead of failing."""
+        """If `patient`, as for a running job, calls wait out an outage instead of failing."""
         self.settings = settings
         """Spark's catalog, which knows where a table's files are, is reached with these too."""
         self._hdfs = read_options(HdfsOptions, settings)
@@ -211,12 +220,14 @@ class Storage:
     @contextmanager
     def delegated(self, paths: Iterable[str]) -> Iterator[dict[str, str]]:
         """Yields environment variables with which a process that has no ticket acts for us."""
+        variables: dict[str, str] = {}
         tokens: dict[str, str] = {}
         with TOKENS.job():
             for path in {locate(path).system for path in paths} - {""}:
                 with self._system(f"{path}/", "get a token for") as system:
+                    variables |= system.variables()
                     tokens |= system.tokens()
-            yield {TOKENS_VARIABLE: json.dumps(tokens)} if tokens else {}
+            yield variables | ({TOKENS_VARIABLE: json.dumps(tokens)} if tokens else {})
 
     @contextmanager
     def _staging(self, path: str, content: bytes | BinaryIO) -> Iterator[tuple[FileSystem, str]]:
@@ -263,13 +274,22 @@ class Storage:
     def _resolve(self, path: str) -> FileSystem:
         place = locate(path)
         if place.system not in self._systems:
-            if place.scheme not in ("hdfs", "webhdfs", "swebhdfs"):
-                raise InputError(f"{path}: use a local path, hdfs://, webhdfs:// or swebhdfs://.")
-            from guagua_py.storage.webhdfs import WebHdfs  # Local jobs skip its import time.
+            self._systems[place.system] = self._connect(place)
+        return self._systems[place.system]
+
+    def _connect(self, place: Location) -> FileSystem:
+        """Local jobs skip the clients' import time."""
+        if place.scheme in OBJECT_SCHEMES:
+            from guagua_py.storage.objects import ObjectStore
+
+            return ObjectStore(place, self._patience)
+        if place.scheme in HDFS_SCHEMES:
+            from guagua_py.storage.webhdfs import WebHdfs
 
             urls = web_addresses(place.scheme, place.authority, self._hdfs.web_address)
-            self._systems[place.system] = WebHdfs(urls, self._hdfs, self._patience)
-        return self._systems[place.system]
+            return WebHdfs(urls, self._hdfs, self._patience)
+        schemes = ", ".join(f"{scheme}://" for scheme in (*HDFS_SCHEMES, *OBJECT_SCHEMES))
+        raise InputError(f"{place.system}{place.path}: use a local path, or one of {schemes}.")
 
 
 def _note_input(path: str) -> None:

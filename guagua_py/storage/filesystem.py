@@ -1,11 +1,16 @@
-"""Defines what the rest of the code needs from a file system."""
+"""Defines what the rest of the code needs from a file system, and what the remote ones share."""
 
+import io
+import os
+import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import BinaryIO, Protocol
+from typing import Any, BinaryIO, Protocol
 
 INCOMPLETE = "_INCOMPLETE"
 """This file marks a folder while its parts arrive, where a folder cannot be renamed at once."""
+_MAX_REQUEST_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,14 @@ class FileSystem(Protocol):
 
     def usual_mode(self) -> int:
         """Returns the mode that another program's new file would get."""
+        return 0o644
 
-    def set_mode(self, path: str, mode: int) -> None: ...
+    def set_mode(self, path: str, mode: int) -> None:
+        """Does nothing where there are no modes, like `set_group` and `make_private`."""
+        return
 
-    def set_group(self, path: str, group: str) -> None: ...
+    def set_group(self, path: str, group: str) -> None:
+        return
 
     def rename(self, source: str, target: str) -> None:
         """Replaces `target`, atomically where the server can, and keeps it if that fails."""
@@ -59,7 +68,8 @@ class FileSystem(Protocol):
     def delete(self, path: str) -> None:
         """Deletes a file or an empty folder if it exists."""
 
-    def make_private(self, folder: str) -> None: ...
+    def make_private(self, folder: str) -> None:
+        return
 
     def hosts(self, path: str, offset: int, length: int) -> Counter[str]:
         """Returns how many bytes of this range each machine stores, as far as that is known."""
@@ -68,3 +78,56 @@ class FileSystem(Protocol):
     def tokens(self) -> dict[str, str]:
         """Returns by web address the tokens with which another process can act for us."""
         return {}
+
+    def variables(self) -> dict[str, str]:
+        """Returns what another machine needs of our environment to act for us."""
+        return {}
+
+
+class Backoff:
+    """Spaces out the tries of one call, for `patience` seconds from now."""
+
+    def __init__(self, patience: float) -> None:
+        self._deadline, self._tries, self._pause = time.monotonic() + patience, 1, 0.1
+
+    def wait(self, least_tries: int) -> bool:
+        """Pauses after a failed try, or returns False if that was the last."""
+        if self._tries >= least_tries and time.monotonic() + self._pause > self._deadline:
+            return False
+        time.sleep(self._pause)
+        self._tries, self._pause = self._tries + 1, min(2 * self._pause, 2)
+        return True
+
+
+def open_ranges(size: int, read_range: Callable[[int, int], bytes]) -> BinaryIO:
+    """Returns a stream over `read_range`, which takes an offset and a length."""
+    return io.BufferedReader(_RangeReader(size, read_range), 1 << 18)
+
+
+class _RangeReader(io.RawIOBase):
+    """Reads a file with a request for each range, so that a cut reply is simply asked for again."""
+
+    def __init__(self, size: int, read_range: Callable[[int, int], bytes]) -> None:
+        self._read_range = read_range
+        self._size = size
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        length = max(0, min(len(buffer), self._size - self._position, _MAX_REQUEST_BYTES))
+        if length:
+            buffer[:length] = self._read_range(self._position, length)
+            self._position += length
+        return length
+
+    def readall(self) -> bytes:
+        return b"".join(iter(lambda: self.read(_MAX_REQUEST_BYTES), b""))

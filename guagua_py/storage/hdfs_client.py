@@ -4,7 +4,6 @@ import errno
 import logging
 import re
 import socket
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -17,6 +16,7 @@ import urllib3
 
 from guagua_py.errors import InputError, MachineError
 from guagua_py.storage.cluster import HdfsOptions
+from guagua_py.storage.filesystem import Backoff
 from guagua_py.storage.hdfs_session import HdfsSession, NotActiveError, server_of, without_tokens
 from guagua_py.storage.paths import locate
 from guagua_py.storage.tokens import TOKENS
@@ -105,10 +105,8 @@ class HdfsClient(hdfs.Client):  # type: ignore[misc]
 
     def retry(self, path: str, attempt: Callable[[], T], patience: float | None = None) -> T:
         """Raises an `OSError` for what no retry mends, and a `MachineError` when time is up."""
-        deadline = time.monotonic() + (self._patience if patience is None else patience)
-        tries, pause = 0, 0.1
+        backoff = Backoff(self._patience if patience is None else patience)
         while True:
-            tries += 1
             try:
                 return attempt()
             except InputError:
@@ -125,10 +123,8 @@ class HdfsClient(hdfs.Client):  # type: ignore[misc]
                     "cluster, and its WebHDFS address in HADOOP_CONF_DIR or "
                     "guagua.hdfs.web.address."
                 )
-            if tries >= least_tries and time.monotonic() + pause > deadline:
+            if not backoff.wait(least_tries):
                 raise MachineError(f"{path}: {problem}")
-            time.sleep(pause)
-            pause = min(2 * pause, 2)
 
     def _avoiding_failed_nodes(self, begin: Callable[..., T]) -> T:
         if failed := self._failed_nodes:

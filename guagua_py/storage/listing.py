@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
-from guagua_py.storage.filesystem import FileStatus
+from guagua_py.storage.filesystem import INCOMPLETE, FileStatus
 from guagua_py.storage.globs import alternatives, is_glob, name_pattern
 from guagua_py.storage.partitions import Partition, partition_of
 from guagua_py.storage.paths import absolute, canonical
@@ -72,7 +72,13 @@ class Listing:
         return None
 
     def visible(self, folder: str) -> list[FileStatus]:
-        return list(filter(_is_visible, self.children(folder)))
+        children = self.children(folder)
+        if self.child(folder, INCOMPLETE):
+            raise InputError(
+                f"{folder} holds {INCOMPLETE}: its parts are still arriving, or their writer was "
+                "killed. Wait, or write the folder again."
+            )
+        return list(filter(_is_visible, children))
 
     def match(self, pattern: str) -> tuple[str, list[FileStatus]]:
         """Returns the folder that a path or a glob starts from, and what it names."""

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
+HDFS_SCHEMES = ("hdfs", "webhdfs", "swebhdfs")
+OBJECT_SCHEMES = {"s3": "s3", "s3a": "s3", "gs": "gcs", "abfs": "azure", "abfss": "azure"}
 _SCHEME = re.compile(r"([A-Za-z][\w+.-]*):(?://([^/]*)|(?=/))")
 
 

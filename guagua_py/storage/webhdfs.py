@@ -1,7 +1,6 @@
 """Reads and writes HDFS over WebHDFS, as a name node, HttpFS or a gateway speaks it."""
 
 import errno
-import io
 import os
 from collections import Counter
 from contextlib import suppress
@@ -10,11 +9,9 @@ from typing import Any, BinaryIO
 
 from guagua_py.errors import GuaguaError
 from guagua_py.storage.cluster import HdfsOptions
-from guagua_py.storage.filesystem import FileStatus, FileSystem
+from guagua_py.storage.filesystem import FileStatus, FileSystem, open_ranges
 from guagua_py.storage.hdfs_client import HdfsClient
 from guagua_py.storage.paths import hidden_sibling
-
-_MAX_REQUEST_BYTES = 16 << 20
 
 
 class WebHdfs(FileSystem):
@@ -34,9 +31,9 @@ class WebHdfs(FileSystem):
 
     def open(self, path: str) -> BinaryIO:
         path = self._whereabouts(path)
-        return io.BufferedReader(_RangeReader(self, path, self._require(path)["length"]), 1 << 18)
+        return open_ranges(self._require(path)["length"], partial(self._read_range, path))
 
-    def read_range(self, path: str, offset: int, length: int) -> bytes:
+    def _read_range(self, path: str, offset: int, length: int) -> bytes:
         def attempt() -> bytes:
             data = self._client.transfer("OPEN", path, offset=offset, length=length)
             if len(data) != length:  # A cut reply can look whole.
@@ -58,9 +55,6 @@ class WebHdfs(FileSystem):
                 raise ValueError(f"{stored} of {size} bytes were stored")
 
         self._retry(path, attempt)
-
-    def usual_mode(self) -> int:
-        return 0o644
 
     def set_mode(self, path: str, mode: int) -> None:
         self._retry(path, lambda: self._client.set_permission(path, f"{mode:o}"))
@@ -156,36 +150,6 @@ class WebHdfs(FileSystem):
         with suppress(FileNotFoundError, NotADirectoryError):
             return self._require(path)
         return None
-
-
-class _RangeReader(io.RawIOBase):
-    """Reads a file with a request for each range, so that a cut reply is simply asked for again."""
-
-    def __init__(self, source: WebHdfs, path: str, size: int) -> None:
-        self._source = source
-        self._path = path
-        self._size = size
-        self._position = 0
-
-    def readable(self) -> bool:
-        return True
-
-    def seekable(self) -> bool:
-        return True
-
-    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
-
-    def readinto(self, buffer: Any) -> int:
-        length = max(0, min(len(buffer), self._size - self._position, _MAX_REQUEST_BYTES))
-        if length:
-            buffer[:length] = self._source.read_range(self._path, self._position, length)
-            self._position += length
-        return length
-
-    def readall(self) -> bytes:
-        return b"".join(iter(lambda: self.read(_MAX_REQUEST_BYTES), b""))
 
 
 def _status(path: str, status: dict[str, Any]) -> FileStatus:

@@ -66,6 +66,11 @@ def test_a_table_on_hdfs_gives_them_too(warehouse, expected, hdfs, name):
     assert rows_of(hdfs.upload(warehouse / name)) == expected[name]
 
 
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_on_s3_gives_them_too(warehouse, expected, s3, name):
+    assert rows_of(s3.upload(warehouse / name).replace("s3:", "s3a:")) == expected[name]
+
+
 @pytest.mark.parametrize("name", ["delta", "delta_renamed", "iceberg_renamed", "iceberg_vectors"])
 def test_an_older_snapshot_has_its_own_rows_and_columns(warehouse, expected, name):
     settings = {"input.snapshot": first_snapshot(warehouse / name)}

@@ -23,9 +23,13 @@ def list_input(storage, patterns):
     return search(storage, patterns, options).files
 
 
-@pytest.fixture(params=["local", "hdfs"])
+@pytest.fixture(params=["local", "hdfs", "s3"])
 def folder(request, tmp_path):
-    return str(tmp_path) if request.param == "local" else request.getfixturevalue("hdfs").url("d")
+    place = request.param
+    return str(tmp_path) if place == "local" else request.getfixturevalue(place).url("d")
+
+
+WITH_FOLDERS = pytest.mark.parametrize("folder", ["local", "hdfs"], indirect=True)
 
 
 @pytest.fixture
@@ -66,6 +70,7 @@ def test_a_failed_folder_leaves_nothing(storage, folder):
     assert names(storage, folder) == []
 
 
+@WITH_FOLDERS
 def test_a_new_folder_takes_the_place_and_the_mode_of_an_empty_one(storage, folder):
     storage.make_private(f"{folder}/scores")
     mode = storage.status(f"{folder}/scores").mode
@@ -124,6 +129,7 @@ def test_a_broken_glob_is_named(storage, tmp_path, glob):
         list_input(storage, [f"{tmp_path}/{glob}"])
 
 
+@WITH_FOLDERS
 def test_a_scheme_may_be_followed_by_one_slash(folder, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     place, values = locate(folder), {}
@@ -139,7 +145,8 @@ def test_a_scheme_may_be_followed_by_one_slash(folder, tmp_path, monkeypatch):
 
 def test_unwritable_paths_are_named(storage, folder):
     storage.replace(f"{folder}/file", b"x")
-    for path in (folder, f"{folder}/file/model"):
+    below_a_file = [] if folder.startswith("s3:") else [f"{folder}/file/model"]  # S3 allows that.
+    for path in (folder, *below_a_file):
         with pytest.raises(InputError, match=f"Cannot write {path}"):
             storage.require_writable(path)
 

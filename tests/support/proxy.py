@@ -13,6 +13,8 @@ class Proxy:
         self.should_cut = lambda reply: False
         """Asked about each piece of a reply. If it agrees, half is sent and the connection ends."""
         self.rewrite = lambda reply: reply
+        self.answer = lambda request: None
+        """Asked about each piece of a request. Any answer is sent in the server's place."""
         threading.Thread(target=self._accept, daemon=True).start()
 
     def __enter__(self):
@@ -27,8 +29,9 @@ class Proxy:
             while True:
                 client, _ = self._listener.accept()
                 server = socket.create_connection(("127.0.0.1", self._port), None, self._source)
+                for end in (client, server):  # First, since a pump may close its end at once.
+                    end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 for ends in ((client, server, False), (server, client, True)):
-                    ends[1].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                     threading.Thread(target=self._pump, args=ends, daemon=True).start()
 
     def _pump(self, source, target, is_reply):
@@ -37,6 +40,9 @@ class Proxy:
                 if is_reply and self.should_cut(data):
                     self.cuts += 1
                     target.sendall(data[: len(data) // 2])
+                    break
+                if not is_reply and (answer := self.answer(data)):
+                    source.sendall(answer)
                     break
                 target.sendall(self.rewrite(data) if is_reply else data)
         for end in (source, target):

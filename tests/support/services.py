@@ -10,7 +10,16 @@ import pytest
 from guagua_py.storage.paths import cache_folder
 
 NEEDS = "left out for lack of "
-HEAVY = {"java", "javac", "mvn", "chromium", "qemu-aarch64", "aarch64-linux-gnu-gcc", "bochs"}
+HEAVY = {
+    "java",
+    "javac",
+    "mvn",
+    "minio",
+    "chromium",
+    "qemu-aarch64",
+    "aarch64-linux-gnu-gcc",
+    "bochs",
+}
 """These programs run services, browsers and emulators, so `--quick` does without them."""
 _HIDDEN = set()
 

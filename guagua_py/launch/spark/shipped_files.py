@@ -21,6 +21,7 @@ from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE, HdfsOptions
 from guagua_py.storage.hadoop_conf import address_settings, write_site
+from guagua_py.storage.paths import HDFS_SCHEMES, OBJECT_SCHEMES
 
 _FILE_KEYS = ("zk.tls.ca", "zk.tls.cert", "zk.tls.key", "hdfs.tls.ca")
 _VARIABLES = ("GUAGUA_ZK_KEY_PASSWORD", "HADOOP_USER_NAME")
@@ -74,7 +75,7 @@ class ShippedFiles:
 def shipped_files_for(
     settings: Settings, paths: Sequence[str] = (), job_key: JobKey | None = None
 ) -> Iterator[ShippedFiles]:
-    """Yields the files, with a token for each HDFS that the settings or `paths` name."""
+    """Yields the files, with the credentials for each store that the settings or `paths` name."""
     storage = Storage(settings)
     options = read_options(JobOptions, settings)
     values = {entry.key: entry.text for entry in settings.entries if entry.key.startswith(PREFIX)}
@@ -95,6 +96,7 @@ def shipped_files_for(
         variables[HDFS_SECRET_VARIABLE] = secret
     # YARN may run a container as another user.
     variables.setdefault("HADOOP_USER_NAME", getpass.getuser())
-    named = re.findall(r"\b(?:s?web)?hdfs:(?://[^/,\s]*|/)", " ".join([*values.values(), *paths]))
+    schemes = "|".join([*HDFS_SCHEMES, *OBJECT_SCHEMES])
+    named = re.findall(rf"\b(?:{schemes}):(?://[^/,\s]*|/)", " ".join([*values.values(), *paths]))
     with storage.delegated(named) as tokens:
         yield ShippedFiles(values, files, address_settings(), variables | tokens, os.getcwd())
