@@ -176,6 +176,7 @@ def parsing(what: str) -> Iterator[None]:
         ArithmeticError,
         RecursionError,
         safetensors.SafetensorError,
+        zlib.error,
     ) as error:
         raise FormatError(f"{what}: {error}") from error
 

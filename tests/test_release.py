@@ -79,8 +79,8 @@ def test_a_checkpoint_resumes_to_the_recorded_weights(name):
 @pytest.mark.parametrize("name", INTERRUPTED)
 def test_a_jobs_znodes_are_shown_and_resume_to_the_recorded_weights(name, zk, znodes):
     restore_znodes(name, znodes)
-    if (commit := FOLDER / f"{name}.commit").exists():
-        shutil.copy(commit, f".model.{APP_ID}.commit")
+    for commit in FOLDER.glob(f"{name}.commit*"):
+        shutil.copy(commit, f".model.{APP_ID}{commit.suffix}")
     assert cli("inspect", APP_ID, "--zk", zk, "--json").json["iteration"] == INTERRUPTED[name] - 1
     iterations = Iterations()
     model = run(name, {"zk.servers": zk}, listeners=[iterations])

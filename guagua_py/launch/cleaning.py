@@ -7,7 +7,7 @@ from guagua_py.config import Settings
 from guagua_py.coordination.admin import list_jobs
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.effects import Procedure, Read, retry
-from guagua_py.coordination.protocol.files import JobFiles, jobs_saved_beside
+from guagua_py.coordination.protocol.files import JobFiles, discard_versions, jobs_saved_beside
 from guagua_py.coordination.protocol.lease import lease_holders
 from guagua_py.coordination.protocol.lifecycle import read_job_plan, remove_znodes
 from guagua_py.coordination.protocol.options import JobOptions
@@ -48,10 +48,10 @@ def clean(
                 found = drive(retry(partial(_output, Znodes(name))), store, patience)
                 drive(remove_znodes(Znodes(name)), store, patience)
                 if key:
-                    storage.delete(key.files.key)
+                    discard_versions(storage, key.files.key)
                 remove_scratch(options.scratch_dir, name)
                 if found:
-                    storage.delete(JobFiles(found, name).commit)
+                    discard_versions(storage, JobFiles(found, name).commit)
                 kept = _remove_files(JobFiles(found, name), storage, checkpoints) if found else ""
                 outcomes.append((name, f"removed{kept}"))
 
@@ -68,7 +68,7 @@ def clean(
         remove_scratch(options.scratch_dir, files.app_id)
         try:
             if lasting:  # Otherwise the znodes that the key opens may still exist.
-                storage.delete(files.key)
+                discard_versions(storage, files.key)
             outcomes.append((files.app_id, f"removed{_remove_files(files, storage, checkpoints)}"))
         except GuaguaError as error:
             if app_id:

@@ -3,12 +3,15 @@
 import copy
 import logging
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.effects import Procedure, call, retry
-from guagua_py.coordination.protocol.job import Job, Snapshot
+from guagua_py.coordination.protocol.files import discard_versions
+from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lifecycle import close_job, prepare_signal_removal
-from guagua_py.coordination.protocol.snapshots import read_snapshot
+from guagua_py.coordination.protocol.snapshots import Snapshot, read_snapshot, store_plan
 from guagua_py.coordination.protocol.znodes import commit_in_order
 from guagua_py.coordination.store import Store
 from guagua_py.errors import GuaguaError, WriteError, is_resumable
@@ -50,15 +53,18 @@ def _end(job: Job, error: BaseException | None, store_lasts: bool) -> Procedure[
     must_save = is_unwritten or (is_resumable(error) and job.options.checkpoint_interval)
     snapshot = (yield from read_snapshot(job)) if must_save else None
     if snapshot and snapshot.iteration > 1:
+        with suppress(WriteError):  # The checkpoint then holds the plan itself.
+            job_plan = yield from store_plan(job, None, snapshot.job_plan)
+            snapshot = replace(snapshot, job_plan=job_plan)
         place = yield from call(_save, job, snapshot, store_lasts)
         if store_lasts and (is_unwritten or place != job.files.checkpoint):
             # A rerun must not take this run's failure for its own.
             return (yield from commit_in_order((yield from prepare_signal_removal(job.znodes))))
-        if place == job.files.commit:
+        if snapshot.is_direct and place != job.files.checkpoint:
             return None
     yield from close_job(job)
     if not store_lasts:
-        yield from call(job.storage.delete, job.files.commit)
+        yield from call(discard_versions, job.storage, job.files.commit)
     if error is None and job.files.spare in (yield from call(job.files.saved, job.storage)):
         yield from call(job.storage.delete, job.files.spare)
     if error is None or not store_lasts:
@@ -70,7 +76,7 @@ def _save(job: Job, snapshot: Snapshot, store_lasts: bool) -> str | None:
     if _write(job, job.files.checkpoint, snapshot):
         place = job.files.checkpoint
     elif snapshot.is_direct:
-        place = job.files.commit
+        place = f"{job.files.commit}-*"
     elif store_lasts:
         place = "ZooKeeper"
     elif _write(job, job.files.spare, snapshot):

@@ -107,10 +107,14 @@ class Storage:
 
     def staged(self, path: str, owner: str) -> list[str]:
         """Returns what `owner` staged for `path` and never installed."""
-        folder, _, prefix = hidden_sibling(path, owner).rpartition("/")
-        pattern = re.compile(re.escape(prefix) + r"\.[0-9a-f]{12}" + _STAGED)
+        return self.starting_with(hidden_sibling(path, owner), r"\.[0-9a-f]{12}" + _STAGED)
+
+    def starting_with(self, start: str, rest: str) -> list[str]:
+        """Returns the paths in one folder that are `start` and then match the pattern `rest`."""
+        folder, _, prefix = start.rpartition("/")
+        pattern = re.compile(re.escape(prefix) + rest)
         found = self.children(folder + "/") if self.status(folder + "/") else []
-        return [child.path for child in found if pattern.fullmatch(child.name)]
+        return [f"{folder}/{child.name}" for child in found if pattern.fullmatch(child.name)]
 
     def replace(self, path: str, content: bytes | BinaryIO) -> None:
         """Writes `path` so that its readers see the old content or the new, never a part."""

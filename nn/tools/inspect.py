@@ -9,7 +9,7 @@ from guagua_py.coordination.admin import JobView
 from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.coordination.protocol.lease import DONE, FAILURE
 from guagua_py.coordination.protocol.roster import live_workers
-from guagua_py.coordination.protocol.snapshots import Pointer, read_snapshot_file
+from guagua_py.coordination.protocol.snapshots import Pointer, read_saved
 from guagua_py.errors import InputError
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
@@ -98,8 +98,10 @@ def job_inputs(view: JobView) -> list[str]:
 def job_model(view: JobView, settings: Settings) -> Model:
     """Returns the job's best model so far."""
     if view.job_plan and Pointer.within(view.result):
-        path = JobFiles(view.job_plan.output, settings["app.id"]).commit
-        snapshot = read_snapshot_file(Storage(settings), path)
+        files = JobFiles(view.job_plan.output, settings["app.id"])
+        if not (saved := read_saved(files, Storage(settings))):
+            raise InputError(f"Cannot read {files.commit}-*: there is no such file.")
+        snapshot = max(saved.values(), key=lambda one: one.iteration)
         view = replace(view, result=snapshot.result, state=snapshot.state)
     step = _last_step(view)
     if step is None:

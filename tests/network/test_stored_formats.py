@@ -9,7 +9,8 @@ from hypothesis.extra import numpy as arrays
 
 import nn
 from guagua_py.api import Step
-from guagua_py.coordination.protocol.job import JobPlan, Snapshot, decode_json
+from guagua_py.coordination.protocol.job import JobPlan, decode_json
+from guagua_py.coordination.protocol.snapshots import Snapshot
 from guagua_py.wire import pack, unpack
 from nn.training.job.outcome import model_so_far
 from nn.training.spec.inputs import Inputs

@@ -6,9 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from guagua_py import Application, configure
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.job import Snapshot
-from guagua_py.coordination.protocol.local_copy import later_copy, write_copy
+from guagua_py.coordination.protocol.snapshots import Snapshot, later_copy, write_copy
 from guagua_py.storage import Storage
 
 COMMITTED = Snapshot(5, b"plan", b"constants", b"result 5", b"state 5", is_direct=True)
@@ -17,14 +15,13 @@ LATER = replace(COMMITTED, iteration=8, result=b"result 8", state=b"state 8")
 
 @pytest.fixture
 def master(tmp_path):
-    job = SimpleNamespace(storage=Storage(configure(Application)))
-    return SimpleNamespace(job=job, scratch=tmp_path)
+    return SimpleNamespace(storage=Storage(configure(Application)), scratch=tmp_path)
 
 
 def resumed_from(master, copy=None):
     if copy:
-        drive(write_copy(master, copy), None, 0)
-    return drive(later_copy(master, COMMITTED), None, 0) or COMMITTED
+        write_copy(master.storage, master.scratch, copy)
+    return later_copy(master.storage, master.scratch, COMMITTED) or COMMITTED
 
 
 def test_only_a_later_copy_of_the_same_job_counts(master):

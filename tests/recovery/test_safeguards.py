@@ -24,6 +24,7 @@ from guagua_py.launch import teardown
 from guagua_py.launch.roles import make_role
 from tests.support.simulator import simulate
 from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star, Tree
+from tests.support.simulator.scheduler import is_calling
 from tests.support.simulator.violations import Violation, ViolationError
 from tests.support.simulator.world import Shape, World
 
@@ -57,11 +58,11 @@ SAFEGUARDS = {
     ),
     "a writer proves its lease before it renames": (
         Cut(outputs.publish_file, "yield from lease.commit([])", "pass"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 1144),
+        (Star, "zookeeper", Violation.WRONG_FILES, 1185),
     ),
     "a successor deletes staged files": (
         Cut(outputs.discard_staged, "for path in staged", "for path in ()"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 779),
+        (Star, "zookeeper", Violation.WRONG_FILES, 816),
     ),
     "a successor deletes what is half written": (
         Cut(MasterRole._resume, "yield from sweep(znodes, self.lease, self.iteration)", "pass"),
@@ -80,7 +81,7 @@ SAFEGUARDS = {
         (Asynchronous, "zookeeper", Violation.APPLIED_TWICE, 0),
     ),
     "a full disk only skips a checkpoint": (
-        Cut(MasterRole._checkpoint_if_due, "except WriteError", "except ()"),
+        Cut(MasterRole._checkpoint, "except WriteError", "except ()"),
         (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 94),
     ),
     "a job that could not write keeps its znodes": (
@@ -89,7 +90,7 @@ SAFEGUARDS = {
     ),
     "a rerun takes the newer of the two files": (
         Cut(lifecycle._read_checkpoint, "return max(", "return min("),
-        (Elastic, "direct", Violation.LOST_PROGRESS, 191),
+        (Elastic, "direct", Violation.LOST_PROGRESS, 201),
     ),
     "the commit file is written before its znode": (
         Cut(
@@ -99,10 +100,16 @@ SAFEGUARDS = {
             "yield from sweep(",
             "yield from writing; yield from sweep(",
         ),
-        (Star, "direct", Violation.LOST_PROGRESS, 20),
+        (Star, "direct", Violation.LOST_PROGRESS, 55),
+    ),
+    "a master that starts over ends its background writes": (
+        Cut(
+            MasterRole.serve, "while self.background.is_busy:", "while self.background.__init__():"
+        ),
+        (Star, "direct", Violation.WRONG_FILES, 24),
     ),
     "a job that resumes at its last commit keeps the state's znode": (
-        Cut(snapshots.commit_to_file, "if snapshot.iteration == (", "if None is ("),
+        Cut(snapshots.commit_to_file, "if iteration == latest", "if False"),
         (Lenient, "direct", Violation.NEEDLESS_FAILURE, 20),
     ),
     "a result needs the awaited ticket": (
@@ -111,7 +118,7 @@ SAFEGUARDS = {
     ),
     "a ticket admits one result": (
         Cut(Hub._give, "next(self._tickets)", "1"),
-        (Asynchronous, "direct", Violation.APPLIED_TWICE, 243),
+        (Asynchronous, "direct", Violation.APPLIED_TWICE, 319),
     ),
     "a straggler's result is dropped": (
         Cut(Hub.take, "self._role.job.takes_pushes(task.iteration)", "True"),
@@ -127,7 +134,7 @@ SAFEGUARDS = {
     ),
     "the link's key depends on the roster": (
         Cut(tree.open_link, " + role.roster.node", ""),
-        (Elastic, "direct", Violation.OTHER_MODEL, 846),
+        (Elastic, "direct", Violation.OTHER_MODEL, 1007),
     ),
     "the master heeds complaints": (
         Cut(DirectRounds.collect, "yield from hub.require_contact(quorum.present)", "pass"),
@@ -184,3 +191,33 @@ def test_without_random_first_tickets_a_master_takes_its_predecessors_result():
     with Cut(Hub.__init__, "1 + secrets.randbits(63)", "1").applied():
         assert is_late_result_taken()
     assert not is_late_result_taken()
+
+
+def outlasts_a_late_copy():
+    """A deposed master's commit lands after its successor's, and then the znodes are lost."""
+    shape = Shape(Star, "direct", 1, 1, 6, 8, 0, checkpoint_interval=0)
+    world = World(shape, random.Random(0), has_launcher=True)
+    scheduler, deposed = world.scheduler, []
+    world.disk.copies_late = True
+
+    def turn(actor):
+        if not deposed and world.committed() == 2 and is_calling(actor, "install"):
+            deposed.append(actor)
+            return world.depose(actor)
+        if deposed and world.committed() == 5:
+            scheduler.step(deposed[0])
+            world.turn = scheduler.step
+            world.stop_roles()
+            return world.submit(world.lose_zookeeper())
+        scheduler.step(actor)
+
+    world.turn = turn
+    return world.run() and "restored" in world.seen
+
+
+def test_without_a_name_for_each_commit_a_late_copy_takes_the_job_back():
+    edits = 'f"-{iteration}-{secrets.token_hex(4)}"', '""', "if outdated := ", "if False and "
+    with Cut(snapshots.commit_to_file, *edits).applied(), pytest.raises(ViolationError) as caught:
+        outlasts_a_late_copy()
+    assert caught.value.violation is Violation.LOST_PROGRESS
+    assert outlasts_a_late_copy()

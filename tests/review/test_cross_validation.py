@@ -219,11 +219,13 @@ def test_an_interrupted_command_resumes_to_the_same_figures(conf, stop):
     assert 0 < resumed.err.count("trained") < whole.err.count("trained") == 6
 
 
-def test_the_jobs_run_as_processes_on_hdfs_and_zookeeper(conf, hdfs, zk):
-    rows = hdfs.upload(conf.with_name("rows.parquet"))
-    settings = {"input.dir": rows, "nn.output": hdfs.url("model"), "zk.servers": zk}
+@pytest.mark.parametrize("store", ["hdfs", "s3"])
+def test_the_jobs_run_as_processes_on_a_store_and_zookeeper(conf, store, zk, request):
+    folder = request.getfixturevalue(store)
+    rows = folder.upload(conf.with_name("rows.parquet"))
+    settings = {"input.dir": rows, "nn.output": folder.url("model"), "zk.servers": zk}
     outcome = cli("cross-validate", conf, "--folds", 2, "--json", settings=settings)
-    assert f"into {hdfs.url('.model')}" in outcome.err and hdfs.names() == ["rows.parquet"]
+    assert f"into {folder.url('.model')}" in outcome.err and folder.names() == ["rows.parquet"]
     assert outcome.json == cli("cross-validate", conf, "--folds", 2, "--json").json
 
 

@@ -1,6 +1,9 @@
-"""Defines the I/O that a procedure can ask of the driver or the simulator."""
+"""Defines the I/O that a procedure can ask of the driver or the simulator, and combines them."""
 
+from collections import deque
 from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, ParamSpec, TypeVar
@@ -13,6 +16,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 
 MAX_SETBACKS = 200
+_SECONDS_BETWEEN_TURNS = 0.01
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,20 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Start:
+    """Begins a `Call` beside the procedure. The answer is its `Future`."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Join:
+    """Waits for a call that was started, and takes its result or its error."""
+
+    future: Future[Any]
+
+
+@dataclass(frozen=True)
 class Open:
     """Asks for a `Link`, which the procedure must close."""
 
@@ -84,7 +102,8 @@ class Receive:
     seconds: float
 
 
-Effect = Read | Commit | Wait | Now | Session | LogIn | Claim | Call | Open | Send | Receive
+_StoreEffect = Read | Commit | Wait | Session | LogIn | Claim
+Effect = _StoreEffect | Now | Call | Start | Join | Open | Send | Receive
 Procedure = Generator[Effect, Any, T]
 
 
@@ -111,3 +130,50 @@ def retry(
                 raise GuaguaError(
                     f"No progress in ZooKeeper after {MAX_SETBACKS} tries; the last met {error!r}."
                 ) from error
+
+
+class Background:
+    """Runs procedures one after the other, beside the one that gives it turns.
+
+    Their calls run on a thread, and their other effects during a turn, which raises their errors.
+    """
+
+    def __init__(self) -> None:
+        self._procedures: deque[Procedure[None]] = deque()
+        self._call: Future[Any] | None = None
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self._procedures)
+
+    def add(self, procedure: Procedure[None]) -> Procedure[None]:
+        self._procedures.append(procedure)
+        yield from self.turn()
+
+    def until_turn(self, seconds: float) -> float:
+        """Cuts the owner's wait short while there is work."""
+        return min(seconds, _SECONDS_BETWEEN_TURNS) if self.is_busy else seconds
+
+    def turn(self) -> Procedure[None]:
+        """Goes on for as long as that takes no waiting for a call."""
+        while self.is_busy and (self._call is None or self._call.done()):
+            yield from self._advance()
+
+    def finish(self) -> Procedure[None]:
+        while self.is_busy:
+            yield from self._advance()
+
+    def _advance(self) -> Procedure[None]:
+        """Takes the first procedure to its next call, or to its end."""
+        procedure, running, self._call = self._procedures.popleft(), self._call, None
+        with suppress(StopIteration):
+            effect = Join(running) if running else next(procedure)
+            while not isinstance(effect, Call):
+                try:
+                    answer = yield effect
+                except Exception as error:
+                    effect = procedure.throw(error)
+                else:
+                    effect = procedure.send(answer)
+            self._call = yield Start(effect.function)
+            self._procedures.appendleft(procedure)

@@ -1,13 +1,15 @@
 """Names the files that a job keeps besides its output."""
 
 import os
-import re
 import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from guagua_py.storage import Storage, hidden_sibling
-from guagua_py.storage.paths import absolute, cache_folder
+from guagua_py.storage.paths import OBJECT_SCHEMES, absolute, cache_folder, locate
+
+VERSION = "(?:-[0-9a-f-]+)?"
+"""This follows the name of a file that is never replaced, since each content has its own name."""
 
 
 def local_folder() -> Path:
@@ -25,13 +27,22 @@ class JobFiles:
 
     @property
     def commit(self) -> str:
-        """This file holds the last commit of a job that uses the direct connection."""
+        """Each version of this file holds a commit of a job that uses the direct connection."""
         return hidden_sibling(self.output, f"{self.app_id}.commit")
+
+    @property
+    def plan(self) -> str:
+        """A version of this file holds a large plan, which commits and checkpoints then name."""
+        return hidden_sibling(self.output, f"{self.app_id}.plan")
 
     @property
     def key(self) -> str:
         """This private file holds the key to the job's znodes for as long as they exist."""
         return hidden_sibling(self.output, f"{self.app_id}.key")
+
+    def key_with(self, digest: str) -> str:
+        """An object store cannot let the first writer win, so there each key has its own file."""
+        return self.key + f"-{digest[:12]}" * (locate(self.output).scheme in OBJECT_SCHEMES)
 
     @property
     def shared(self) -> str:
@@ -39,8 +50,11 @@ class JobFiles:
         return hidden_sibling(self.absolute_output, f"{self.app_id}.shared")
 
     def discard_shared(self, storage: Storage) -> None:
-        if storage.status(self.shared) and not self.saved(storage):
-            storage.delete_folder(self.shared)
+        """Deletes what a commit or a checkpoint needs besides itself, unless one is left."""
+        if not self.saved(storage):
+            discard_versions(storage, self.plan)
+            if storage.status(self.shared):
+                storage.delete_folder(self.shared)
 
     @property
     def absolute_output(self) -> str:
@@ -55,21 +69,24 @@ class JobFiles:
 
     def saved(self, storage: Storage) -> list[str]:
         """Returns the existing files from which the job can resume without its znodes."""
-        beside = [path for path in (self.checkpoint, self.commit) if storage.status(path)]
+        beside = [self.checkpoint] if storage.status(self.checkpoint) else []
+        beside += storage.starting_with(self.commit, VERSION)
         return [*beside, self.spare] if os.path.isfile(self.spare) else beside
 
     def staged(self, storage: Storage) -> list[str]:
         """Returns the files that the job began to write and never renamed."""
-        targets = self.output, self.checkpoint, self.commit
+        targets = self.output, self.checkpoint, self.commit, self.plan
         return [path for target in targets for path in storage.staged(target, self.app_id)]
+
+
+def discard_versions(storage: Storage, path: str) -> None:
+    for version in storage.starting_with(path, VERSION):
+        storage.delete(version)
 
 
 def jobs_saved_beside(output: str, storage: Storage, keys_too: bool) -> list[JobFiles]:
     """Returns the jobs that have left a checkpoint, a commit file or a key beside `output`."""
-    folder, _, prefix = hidden_sibling(output, "").rpartition("/")
-    pattern = re.compile(
-        re.escape(prefix) + rf"\.(.+)\.(?:checkpoint|commit|shared{'|key' * keys_too})"
-    )
-    children = storage.children(folder + "/") if storage.status(folder + "/") else []
-    ids = {found[1] for child in children if (found := pattern.fullmatch(child.name))}
+    start, kinds = hidden_sibling(output, ""), "checkpoint|commit|plan|shared" + "|key" * keys_too
+    paths = storage.starting_with(start, rf"\..+\.({kinds}){VERSION}")
+    ids = {path[len(start) + 1 :].rpartition(".")[0] for path in paths}
     return [JobFiles(output, app_id) for app_id in sorted(ids)]

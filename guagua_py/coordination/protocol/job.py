@@ -1,11 +1,10 @@
-"""Describes a job to its roles, and defines the records that it keeps in znodes and files."""
+"""Describes a job to its roles, and defines the plan that it keeps in a znode."""
 
 import json
 import secrets
+import zlib
 from dataclasses import dataclass, field
 from typing import Any, Self
-
-import numpy as np
 
 from guagua_py.api import Application, Plan, Result
 from guagua_py.coordination.protocol.files import JobFiles
@@ -16,10 +15,11 @@ from guagua_py.errors import InputError
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.audience import Audience
-from guagua_py.wire import Arrays, Json, pack, parsing, require_version, unpack
+from guagua_py.wire import Arrays, Json, parsing, require_version
 
-FORMAT_VERSION = 1
-MAX_CHECKPOINT_BYTES = 4 << 30
+FORMAT_VERSION = 2
+SMALL_PLAN_BYTES = 32 << 10
+_MAX_PLAN_BYTES = 1 << 30
 # Results from this size may add up to so many thresholds: for ZooKeeper's log, then for its heap.
 _TRAFFIC_LIMITS = ((16 << 10, 256), (192 << 10, 32))
 # A lane's later rounds carry its optimizer's state too, both ways, and the master commits it.
@@ -146,11 +146,14 @@ class JobPlan:
             "nonce": self.nonce,
             **vars(self.plan),
         }
-        return encode_json({"version": FORMAT_VERSION, **content})
+        text = encode_json({"version": FORMAT_VERSION, **content})
+        return text if len(text) <= SMALL_PLAN_BYTES else zlib.compress(text, 3)
 
     @classmethod
     def from_bytes(cls, payload: bytes, source: str) -> Self:
         with parsing(f"The plan in {source} cannot be read"):
+            if not payload.startswith(b"{"):
+                payload = zlib.decompressobj().decompress(payload, _MAX_PLAN_BYTES)
             content = json.loads(payload)
             require_version(content["version"], FORMAT_VERSION)
             plan = Plan({**content["details"]}, {**content["inputs"]})
@@ -189,36 +192,3 @@ def _shown(value: Any) -> str:
     if isinstance(value, list):
         return ",".join(map(str, value))
     return "unset" if value is None else str(value)
-
-
-@dataclass(frozen=True)
-class Snapshot:
-    """Holds the payloads from which a job goes on after `iteration`, as a checkpoint does."""
-
-    iteration: int
-    job_plan: bytes
-    constants: bytes
-    result: bytes
-    state: bytes
-    is_direct: bool = False
-    """This is true if the snapshot came from a commit file and not from the znodes."""
-
-    def to_bytes(self) -> bytes:
-        payloads = {
-            "charter": self.job_plan,
-            "constants": self.constants,
-            "result": self.result,
-            "state": self.state,
-        }
-        arrays = {name: np.frombuffer(data, np.uint8) for name, data in payloads.items()}
-        return pack({"version": FORMAT_VERSION, "iteration": self.iteration}, arrays)
-
-    @classmethod
-    def from_bytes(cls, data: bytes, path: str) -> Self:
-        with parsing(f"The checkpoint {path} cannot be read (delete it to start afresh)"):
-            description, payloads = unpack(data)
-            require_version(description["version"], FORMAT_VERSION)
-            job_plan, constants, result, state = (
-                payloads[name].tobytes() for name in ("charter", "constants", "result", "state")
-            )
-            return cls(int(description["iteration"]), job_plan, constants, result, state)

@@ -4,7 +4,8 @@ import logging
 
 from guagua_py.api import Plan
 from guagua_py.coordination.protocol.effects import Now, Procedure, Wait, call, retry
-from guagua_py.coordination.protocol.job import Job, JobPlan, Snapshot
+from guagua_py.coordination.protocol.files import discard_versions
+from guagua_py.coordination.protocol.job import Job, JobPlan
 from guagua_py.coordination.protocol.lease import (
     SUBMITTER,
     FencedError,
@@ -15,11 +16,12 @@ from guagua_py.coordination.protocol.lease import (
 from guagua_py.coordination.protocol.outputs import discard_staged
 from guagua_py.coordination.protocol.ownership import claim, discard_key, enter
 from guagua_py.coordination.protocol.snapshots import (
-    Pointer,
+    Snapshot,
     commit_to_file,
     latest_iteration,
+    plan_of,
     prepare_step,
-    read_snapshot_file,
+    read_saved,
 )
 from guagua_py.coordination.protocol.znodes import (
     Znodes,
@@ -70,24 +72,24 @@ def open_job(job: Job, plan: Plan, lease: Lease) -> Procedure[Plan]:
     return retry(attempt)
 
 
-def _read_checkpoint(job: Job, plan: Plan) -> Procedure[Snapshot | None]:
+def _read_checkpoint(job: Job, plan: Plan) -> Procedure[tuple[Snapshot, Plan] | None]:
     """Returns the latest iteration that a file holds, unless the file is another job's."""
-    snapshots = []
-    for path in (yield from call(job.files.saved, job.storage)):
-        snapshots.append((yield from call(read_snapshot_file, job.storage, path)))
-        saved = JobPlan.from_bytes(snapshots[-1].job_plan, path)
+    found = []
+    for path, snapshot in (yield from call(read_saved, job.files, job.storage)).items():
+        saved = yield from call(plan_of, job, snapshot, path)
         job.resume(saved)
         saved.require_same(job, plan, path, "delete that file")
-    return max(snapshots, key=lambda snapshot: snapshot.iteration, default=None)
+        found.append((snapshot, saved.plan))
+    return max(found, key=lambda one: one[0].iteration, default=None)
 
 
 def _create(job: Job, plan: Plan, lease: Lease) -> Procedure[Plan]:
     znodes = job.znodes
-    if snapshot := (yield from _read_checkpoint(job, plan)):
-        plan = JobPlan.from_bytes(snapshot.job_plan, job.files.checkpoint).plan  # Its splits stay.
+    if saved := (yield from _read_checkpoint(job, plan)):
+        snapshot, plan = saved  # Its splits stay.
         yield from _restore(job, snapshot, lease)
     job_plan = JobPlan(job.settings.decisive(), plan, job.files.absolute_output)
-    for folder in (znodes.states, znodes.signals, znodes.workers if snapshot else znodes.round(0)):
+    for folder in (znodes.states, znodes.signals, znodes.workers if saved else znodes.round(0)):
         yield from ensure(folder)
     # The plan comes last: roles start once it exists.
     yield from lease.commit((yield from prepare_write(znodes.plan, job_plan.to_bytes())))
@@ -106,7 +108,7 @@ def _restore(job: Job, snapshot: Snapshot, lease: Lease) -> Procedure[None]:
     yield from lease.commit((yield from prepare_write(znodes.constants, snapshot.constants)))
     figures, state = unpack(snapshot.state)
     if job.goes_direct(snapshot.result, state, figures):
-        yield from commit_to_file(job, lease, snapshot, Pointer(is_last=False), figures, state)
+        yield from commit_to_file(job, lease, snapshot, is_last=False)
     else:
         step = yield from prepare_step(znodes, snapshot.iteration, snapshot.result, snapshot.state)
         yield from lease.commit(step)
@@ -140,7 +142,7 @@ def prepare_signal_removal(znodes: Znodes) -> Procedure[list[Delete]]:
 def close_job(job: Job) -> Procedure[None]:
     if job.options.removes_znodes:
         yield from remove_znodes(job.znodes)
-        yield from call(job.storage.delete, job.files.commit)
+        yield from call(discard_versions, job.storage, job.files.commit)
         yield from discard_key(job)
         yield from call(job.files.discard_shared, job.storage)
     yield from discard_staged(job, None)

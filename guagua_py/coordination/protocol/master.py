@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,15 +10,20 @@ from typing import Any
 from guagua_py.api import Master, Step
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, call
 from guagua_py.coordination.protocol.heap import guard_heap
-from guagua_py.coordination.protocol.job import Job, Snapshot, decode_json, encode_json
+from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
-from guagua_py.coordination.protocol.local_copy import later_copy
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
 from guagua_py.coordination.protocol.passes import latest_pass, post_pass, read_pass
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.rounds import Rounds, ZnodeRounds
-from guagua_py.coordination.protocol.snapshots import latest_iteration, read_snapshot, sweep
+from guagua_py.coordination.protocol.snapshots import (
+    Snapshot,
+    later_copy,
+    latest_iteration,
+    read_snapshot,
+    sweep,
+)
 from guagua_py.coordination.protocol.znodes import ensure, numbered, prepare_removal, prepare_write
 from guagua_py.coordination.store import Children, Create
 from guagua_py.errors import WriteError
@@ -43,15 +49,23 @@ class MasterRole(Role):
         self._announce = announce
         self._direct_rounds = direct_rounds
         self._checkpointed: float | None = None
+        self._is_checkpointing = False
         self._rounds: Rounds = self._znode_rounds()
 
     def serve(self) -> Procedure[None]:
         yield from discard_staged(self.job, self.lease)
         self._rounds = self._znode_rounds()
+        self._is_checkpointing = False
         try:
             last = yield from self._resume()
             while last is None or not self.job.is_last(self.iteration, last.result):
                 last = yield from self._iterate(last)
+            yield from self.background.finish()
+        except Exception:
+            while self.background.is_busy:  # A write either counts, or removes what it has staged.
+                with suppress(Exception):
+                    yield from self.background.finish()
+            raise
         finally:
             self._rounds.close()
         yield from self._finish(last)
@@ -60,7 +74,7 @@ class MasterRole(Role):
         return ZnodeRounds(self, self._computable.condense)
 
     def _resume(self) -> Procedure[Step[Any] | None]:
-        znodes = self.job.znodes
+        znodes, storage = self.job.znodes, self.job.storage
         self.iteration = yield from latest_iteration(znodes)
         yield from sweep(znodes, self.lease, self.iteration)
         if self.job.application.is_asynchronous:
@@ -72,9 +86,9 @@ class MasterRole(Role):
             return None
         step = self._decode(snapshot)
         goes_on = snapshot.is_direct and not self.job.is_last(snapshot.iteration, step.result)
-        if goes_on and (copy := (yield from later_copy(self, snapshot))):
+        if goes_on and (copy := (yield from call(later_copy, storage, self.scratch, snapshot))):
             snapshot, step = copy, self._decode(copy)
-        self.iteration = snapshot.iteration
+        self.iteration, self.constants = snapshot.iteration, snapshot.constants
         yield from self.roster.open(step.figures)
         if snapshot.is_direct:
             self._rounds = self._direct_rounds(self)
@@ -134,8 +148,8 @@ class MasterRole(Role):
 
     def _begin(self, step: Step[Any], result: bytes) -> Procedure[Step[Any]]:
         """Publishes the constants, and chooses the transport now that a result's size is known."""
-        slot, constants = self.job.znodes.constants, encode_json(step.constants)
-        yield from self.lease.commit((yield from prepare_write(slot, constants)))
+        slot, self.constants = self.job.znodes.constants, encode_json(step.constants)
+        yield from self.lease.commit((yield from prepare_write(slot, self.constants)))
         yield from self.roster.shorten(step.figures)
         if self.job.goes_direct(result, step.state, step.figures):
             self._rounds = self._direct_rounds(self)
@@ -145,19 +159,24 @@ class MasterRole(Role):
             remedy = "Set guagua.transport=direct"
             yield from call(guard_heap, self.job.options, needed, "The job's rounds", remedy)
         # Through JSON, so that this master sees exactly what its successor would.
-        return replace(step, constants=decode_json(slot.node, constants))
+        return replace(step, constants=decode_json(slot.node, self.constants))
 
     def _checkpoint_if_due(self, step: Step[Any], result: bytes) -> Procedure[None]:
         interval, now = self.job.options.checkpoint_interval, (yield Now())
         if self._checkpointed is None:
             self._checkpointed = now
-        elif interval and now >= self._checkpointed + interval:
-            content = (yield from self.snapshot_of(self.iteration, step, result)).to_bytes()
-            try:
-                yield from publish_file(self.job, self.lease, self.job.files.checkpoint, content)
-            except WriteError as error:
-                yield from call(log.warning, "No checkpoint was written: %s", error.__cause__)
-            self._checkpointed = yield Now()
+        elif interval and now >= self._checkpointed + interval and not self._is_checkpointing:
+            self._is_checkpointing, state = True, self.encode_state(step)
+            yield from self.background.add(self._checkpoint(self.iteration, result, state))
+
+    def _checkpoint(self, iteration: int, result: bytes, state: bytes) -> Procedure[None]:
+        try:
+            snapshot = yield from self.snapshot_of(iteration, result, state)
+            content = yield from call(snapshot.to_bytes)
+            yield from publish_file(self.job, self.lease, self.job.files.checkpoint, content)
+        except WriteError as error:
+            yield from call(log.warning, "No checkpoint was written: %s", error.__cause__)
+        self._checkpointed, self._is_checkpointing = (yield Now()), False
 
     def _finish(self, last: Step[Any]) -> Procedure[None]:
         job = self.job

@@ -2,6 +2,9 @@
 
 A file system cannot check a lease. So a writer stages its file, proves its lease, and renames, and
 its successor first deletes whatever is staged. A deposed writer fails the proof or the rename.
+
+An object store's rename is a copy, which may land after its source was deleted. That does no harm:
+a commit has a name of its own, any checkpoint is sound, and every master writes the same model.
 """
 
 from contextlib import suppress
@@ -12,12 +15,16 @@ from guagua_py.coordination.protocol.lease import Lease
 from guagua_py.errors import GuaguaError, WriteError
 
 
-def publish_file(job: Job, lease: Lease, path: str, content: bytes) -> Procedure[None]:
+def publish_file(
+    job: Job, lease: Lease | None, path: str, content: bytes, version: str = ""
+) -> Procedure[None]:
+    """Writes the file `path + version`. There is no lease once the job's roles are gone."""
     try:
         staged = yield from call(job.storage.stage, path, content, job.app_id)
         try:
-            yield from lease.commit([])
-            yield from call(job.storage.install, staged, path)
+            if lease:
+                yield from lease.commit([])
+            yield from call(job.storage.install, staged, path + version)
         except Exception:
             with suppress(GuaguaError):
                 yield from call(job.storage.delete, staged)

@@ -23,7 +23,7 @@ from guagua_py.coordination.protocol.effects import (
     Wait,
     call,
 )
-from guagua_py.coordination.protocol.files import JobFiles
+from guagua_py.coordination.protocol.files import JobFiles, discard_versions
 from guagua_py.coordination.protocol.job import Job, JobKey, decode_json, encode_json
 from guagua_py.coordination.protocol.znodes import ROOT, Znodes, ensure
 from guagua_py.coordination.store import Children, ConflictError, Create, Get
@@ -69,7 +69,7 @@ def enter(job: Job, may_create: bool) -> Procedure[bool]:
         except DeniedError:  # Either these servers or another role have shut us out.
             if (yield Read([Get(znodes.owner)])) != [None]:
                 raise ConflictError("another role has made the key") from None
-            yield from call(job.storage.delete, key.files.key)
+            yield from call(discard_versions, job.storage, key.files.key)
             raise
     return True
 
@@ -90,7 +90,7 @@ def log_in(app_id: str, storage: Storage) -> Procedure[JobKey | None]:
 def discard_key(job: Job) -> Procedure[None]:
     """Deletes the key's file once the znodes are gone, whoever has removed them."""
     if job.key and (yield Read([Get(job.znodes.job)])) == [None]:
-        yield from call(job.storage.delete, job.key.files.key)
+        yield from call(discard_versions, job.storage, job.key.files.key)
 
 
 def _find_key(app_id: str, storage: Storage, output: str | None = None) -> Procedure[JobKey | None]:
@@ -100,16 +100,18 @@ def _find_key(app_id: str, storage: Storage, output: str | None = None) -> Proce
         return None
     note = decode_json(path, node.data)
     with parsing(f"The znode {path} is damaged"):
-        files, digest = JobFiles(str(note["output"]), app_id), note["digest"]
+        files, digest = JobFiles(str(note["output"]), app_id), str(note["digest"])
     # A role must not take its key from a server that a stranger has named.
     is_near = output is None or locate(output).system == locate(files.output).system
-    places = [files.key] * is_near + ([JobFiles(output, app_id).key] if output else [])
+    holders = [files] * is_near + ([JobFiles(output, app_id)] if output else [])
+    places = [holder.key_with(digest) for holder in holders]
     known = (secret for secret in _candidates(app_id, storage, places) if _digest(secret) == digest)
     if secret := (yield from call(next, known, None)):
         return JobKey(secret, files)
     raise DeniedError(
-        f"Job {app_id} belongs to another user, or its key {files.key} cannot be read here. Use "
-        f"another guagua.app.id, put the output where every machine can read it, or {_REMEDY}."
+        f"Job {app_id} belongs to another user, or its key {files.key_with(digest)} cannot be "
+        "read here. Use another guagua.app.id, put the output where every machine can read it, or "
+        f"{_REMEDY}."
     )
 
 
@@ -127,7 +129,9 @@ def _new_key(job: Job) -> Procedure[JobKey]:
     files = JobFiles(job.files.absolute_output, job.app_id)
     secret = _derived(job.app_id, (yield from call(_user_key, job.storage)))
     try:
-        secret = yield from call(_share_key, job.files.key, secret, job.storage)
+        secret = yield from call(
+            _share_key, job.files.key_with(_digest(secret)), secret, job.storage
+        )
     except GuaguaError as error:
         if not job.is_standalone:
             yield from call(

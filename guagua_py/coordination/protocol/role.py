@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Computable, Result, Step
-from guagua_py.coordination.protocol.effects import Procedure, Read, retry
-from guagua_py.coordination.protocol.job import Job, JobPlan, Snapshot, encode_json
+from guagua_py.coordination.protocol.effects import Background, Procedure, Read, retry
+from guagua_py.coordination.protocol.job import Job, JobPlan
 from guagua_py.coordination.protocol.lease import (
     FAILURE,
     FencedError,
@@ -16,6 +16,7 @@ from guagua_py.coordination.protocol.lease import (
     failure_signals,
 )
 from guagua_py.coordination.protocol.roster import Roster
+from guagua_py.coordination.protocol.snapshots import Snapshot, store_plan
 from guagua_py.coordination.protocol.znodes import read_payloads
 from guagua_py.coordination.store import ConflictError, Get, OutageError
 from guagua_py.errors import GuaguaError
@@ -37,6 +38,10 @@ class Role(ABC):
             "worker": SERIALIZERS[job.options.worker_serializer],
         }
         self._job_plan: bytes | None = None
+        self._stored_plan: bytes | None = None
+        self.constants = b""
+        self.background = Background()
+        """A master writes its files here, so that no round waits for them."""
         self.iteration = 0
         """This is the last iteration known to be committed."""
         self.needed = False
@@ -79,11 +84,11 @@ class Role(ABC):
     def job_plan(self) -> Procedure[JobPlan]:
         return JobPlan.from_bytes((yield from self._job_plan_bytes()), self.job.znodes.plan.node)
 
-    def snapshot_of(self, iteration: int, step: Step[Any], result: bytes) -> Procedure[Snapshot]:
-        job_plan = yield from self._job_plan_bytes()
-        return Snapshot(
-            iteration, job_plan, encode_json(step.constants), result, self.encode_state(step)
-        )
+    def snapshot_of(self, iteration: int, result: bytes, state: bytes) -> Procedure[Snapshot]:
+        if self._stored_plan is None:
+            job_plan = yield from self._job_plan_bytes()
+            self._stored_plan = yield from store_plan(self.job, self.lease, job_plan)
+        return Snapshot(iteration, self._stored_plan, self.constants, result, state)
 
     def _job_plan_bytes(self) -> Procedure[bytes]:
         if self._job_plan is None:

@@ -42,13 +42,15 @@ class ZnodeRounds:
         self._consumed: list[Change] = []
 
     def await_workers(self, quorum: Quorum, inbox: str) -> Procedure[list[int]]:
-        roster = self._role.roster
+        roster, background = self._role.roster, self._role.background
         while True:
+            yield from background.turn()
             yield from roster.review()
             (names,) = yield from self._lease.look(Children(inbox))
             if (yield from quorum.is_met(present := numbered(names))):
                 return present
-            yield from quorum.wait(present, REVIEW_SECONDS if roster.node else math.inf)
+            seconds = background.until_turn(REVIEW_SECONDS if roster.node else math.inf)
+            yield from quorum.wait(present, seconds)
 
     def collect(self, iteration: int, pass_number: int) -> Procedure[list[Any]]:
         job, quorum = self._job, Quorum(self._job, iteration, self._role.roster.workers)

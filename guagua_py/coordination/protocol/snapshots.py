@@ -1,10 +1,18 @@
-"""Writes committed iterations to ZooKeeper, reads the latest, and deletes the rest."""
+"""Writes committed iterations to ZooKeeper and to files, reads the latest, and deletes the rest."""
 
+import hashlib
+import re
+import secrets
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
+import numpy as np
+
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
-from guagua_py.coordination.protocol.job import MAX_CHECKPOINT_BYTES, Job, Snapshot
+from guagua_py.coordination.protocol.files import VERSION, JobFiles
+from guagua_py.coordination.protocol.job import FORMAT_VERSION, SMALL_PLAN_BYTES, Job, JobPlan
 from guagua_py.coordination.protocol.lease import Lease
 from guagua_py.coordination.protocol.outputs import publish_file
 from guagua_py.coordination.protocol.znodes import (
@@ -14,49 +22,152 @@ from guagua_py.coordination.protocol.znodes import (
     prepare_write,
     read_payloads,
 )
-from guagua_py.coordination.store import Change, Children, ConflictError, Create, Delete
-from guagua_py.errors import FormatError
+from guagua_py.coordination.store import Change, Children, ConflictError, Create, Delete, Get
+from guagua_py.errors import FormatError, GuaguaError, InputError
 from guagua_py.storage import Storage
-from guagua_py.wire import Arrays, Json, pack
+from guagua_py.wire import pack, parsing, require_version, unpack
 
+_MAX_FILE_BYTES = 4 << 30
 _SHOWN_BYTES = 8 << 10
+_READ_TRIES = 20
 _POINTER_MAGIC = b"\x89GPD\x01"
+_POINTER = re.compile(_POINTER_MAGIC + f"([\0\1])({VERSION})".encode())
+_LOCAL_COPY = "latest-iteration"
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """Holds the payloads from which a job goes on after `iteration`, as a checkpoint does."""
+
+    iteration: int
+    job_plan: bytes
+    """This may only name a version of the job's plan file."""
+    constants: bytes
+    result: bytes
+    state: bytes
+    is_direct: bool = False
+    """This is true if the snapshot came from a commit file and not from the znodes."""
+
+    def to_bytes(self) -> bytes:
+        payloads = {
+            "charter": self.job_plan,
+            "constants": self.constants,
+            "result": self.result,
+            "state": self.state,
+        }
+        arrays = {name: np.frombuffer(data, np.uint8) for name, data in payloads.items()}
+        return pack({"version": FORMAT_VERSION, "iteration": self.iteration}, arrays)
+
+    @classmethod
+    def from_bytes(cls, data: bytes, path: str) -> Self:
+        with parsing(f"The checkpoint {path} cannot be read (delete it to start afresh)"):
+            description, payloads = unpack(data)
+            require_version(description["version"], FORMAT_VERSION)
+            job_plan, constants, result, state = (
+                payloads[name].tobytes() for name in ("charter", "constants", "result", "state")
+            )
+            return cls(int(description["iteration"]), job_plan, constants, result, state)
 
 
 @dataclass(frozen=True)
 class Pointer:
-    """Stands in the master's znode when the iteration itself is in the job's commit file."""
+    """Stands in the master's znode when the iteration itself is in a commit file."""
 
     is_last: bool
+    version: str
 
     def to_bytes(self) -> bytes:
-        return _POINTER_MAGIC + bytes([self.is_last])
+        return _POINTER_MAGIC + bytes([self.is_last]) + self.version.encode()
 
     @classmethod
     def within(cls, payload: bytes | None) -> Self | None:
-        return cls(payload[-1] == 1) if payload and payload[:-1] == _POINTER_MAGIC else None
+        found = _POINTER.fullmatch(payload or b"")
+        return cls(found[1] == b"\1", found[2].decode()) if found else None
 
 
-def commit_to_file(
-    job: Job, lease: Lease, snapshot: Snapshot, pointer: Pointer, figures: Json, state: Arrays
-) -> Procedure[None]:
-    """Writes the commit file and then the znodes, so the file is never older than they say."""
-    yield from publish_file(job, lease, job.files.commit, snapshot.to_bytes())
-    if snapshot.iteration == (yield from latest_iteration(job.znodes)):
-        # The job has resumed here, so the state's znode stands already.
-        node = job.znodes.master(snapshot.iteration).node
+def commit_to_file(job: Job, lease: Lease, snapshot: Snapshot, is_last: bool) -> Procedure[None]:
+    """Writes a file under a new name, points the znodes at it, and deletes its predecessor.
+
+    Only the pointer commits, so ZooKeeper fences a deposed master even where a store cannot.
+    """
+    znodes, iteration = job.znodes, snapshot.iteration
+    pointer = Pointer(is_last, f"-{iteration}-{secrets.token_hex(4)}")
+    content = yield from call(snapshot.to_bytes)
+    yield from publish_file(job, lease, job.files.commit, content, pointer.version)
+    latest = yield from latest_iteration(znodes)
+    (before,) = yield Read([Get(node := znodes.master(latest).node)])
+    if iteration == latest:  # The job has resumed here, so the state's znode stands already.
         step: list[Change] = [Delete(node), Create(node, pointer.to_bytes())]
     else:
-        small = {name: a for name, a in state.items() if a.nbytes <= _SHOWN_BYTES}  # For `inspect`.
-        step = yield from prepare_step(
-            job.znodes, snapshot.iteration, pointer.to_bytes(), pack(figures, small)
-        )
+        shown = yield from call(_shown_part, snapshot.state)
+        step = yield from prepare_step(znodes, iteration, pointer.to_bytes(), shown)
     yield from lease.commit(step)
-    yield from sweep(job.znodes, lease, snapshot.iteration)
+    if outdated := Pointer.within(before and before.data):
+        with suppress(GuaguaError):  # The job's end deletes it otherwise.
+            yield from call(job.storage.delete, job.files.commit + outdated.version)
+    yield from sweep(znodes, lease, iteration)
 
 
-def read_snapshot_file(storage: Storage, path: str) -> Snapshot:
-    return Snapshot.from_bytes(storage.read(path, MAX_CHECKPOINT_BYTES), path)
+def _shown_part(state: bytes) -> bytes:
+    """Returns what `inspect` shows of a state."""
+    figures, arrays = unpack(state)
+    return pack(figures, {name: a for name, a in arrays.items() if a.nbytes <= _SHOWN_BYTES})
+
+
+def store_plan(job: Job, lease: Lease | None, job_plan: bytes) -> Procedure[bytes]:
+    """Returns what a snapshot holds of a plan: a small one itself, or the version of its file."""
+    if len(job_plan) <= SMALL_PLAN_BYTES:
+        return job_plan
+    version = f"-{hashlib.sha256(job_plan).hexdigest()[:16]}"
+    if not (yield from call(job.storage.status, job.files.plan + version)):
+        yield from publish_file(job, lease, job.files.plan, job_plan, version)
+    return version.encode()
+
+
+def plan_of(job: Job, snapshot: Snapshot, source: str) -> JobPlan:
+    if not re.fullmatch(VERSION.encode(), snapshot.job_plan):
+        return JobPlan.from_bytes(snapshot.job_plan, source)
+    path = job.files.plan + snapshot.job_plan.decode()
+    if not job.storage.status(path):
+        raise InputError(
+            f"{source} needs the job's plan, {path}. Put that back, or delete {source} to start "
+            "afresh."
+        )
+    return JobPlan.from_bytes(job.storage.read(path, _MAX_FILE_BYTES), path)
+
+
+def read_saved(files: JobFiles, storage: Storage) -> dict[str, Snapshot]:
+    """Reads every file from which a job can resume, even while its master commits."""
+    for _ in range(_READ_TRIES):
+        paths = files.saved(storage)
+        try:
+            return {path: _read_file(storage, path) for path in paths}
+        except GuaguaError:
+            if paths == files.saved(storage):
+                raise
+    raise GuaguaError("The job commits faster than it can be read. Try again.")
+
+
+def _read_file(storage: Storage, path: str) -> Snapshot:
+    return Snapshot.from_bytes(storage.read(path, _MAX_FILE_BYTES), path)
+
+
+def write_copy(storage: Storage, scratch: Path, snapshot: Snapshot) -> None:
+    """Keeps an iteration on the master's machine, since commits to a remote store lie far apart.
+
+    A master that restarts there need not replay as much. Nothing depends on the copy.
+    """
+    with suppress(GuaguaError):
+        storage.replace(str(scratch / _LOCAL_COPY), snapshot.to_bytes())
+
+
+def later_copy(storage: Storage, scratch: Path, committed: Snapshot) -> Snapshot | None:
+    """Returns the copy if it is whole, of this very job, and further on than the commit."""
+    with suppress(GuaguaError):
+        copy = _read_file(storage, str(scratch / _LOCAL_COPY))
+        if copy.job_plan == committed.job_plan and copy.iteration > committed.iteration:
+            return replace(copy, is_direct=True)
+    return None
 
 
 def prepare_step(
@@ -81,10 +192,9 @@ def read_snapshot(job: Job) -> Procedure[Snapshot | None]:
     slots = [znodes.plan, znodes.constants, znodes.master(iteration), znodes.state(iteration)]
     payloads = yield from read_payloads(slots)
     found = [payload for payload in payloads if payload is not None]
-    if Pointer.within(payloads[2]):
-        return replace(
-            (yield from call(read_snapshot_file, job.storage, job.files.commit)), is_direct=True
-        )
+    if pointer := Pointer.within(payloads[2]):
+        snapshot = yield from call(_read_file, job.storage, job.files.commit + pointer.version)
+        return replace(snapshot, is_direct=True)
     if len(found) == len(slots):
         job_plan, constants, result, state = found
         return Snapshot(iteration, job_plan, constants, result, state)

@@ -1,5 +1,7 @@
 """A disk in memory that can fill up."""
 
+import re
+
 from guagua_py.errors import InputError, MachineError
 
 SCRATCH = "/scratch"
@@ -9,6 +11,8 @@ class Disk:
     def __init__(self):
         self.files, self.count = {}, 0
         self.is_full, self.refused = False, set()
+        self.copies_late, self._copying = False, {}
+        """If true, a commit is installed although it was deleted, as an object store's copy is."""
 
     def status(self, path):
         return path in self.files
@@ -19,7 +23,8 @@ class Disk:
         return self.files[path]
 
     def delete(self, path):
-        self.files.pop(path, None)
+        if (content := self.files.pop(path, None)) and ".commit#" in path:
+            self._copying[path] = content
 
     def stage(self, path, content, owner):
         if self.is_full:
@@ -32,9 +37,13 @@ class Disk:
     def staged(self, path, owner):
         return [name for name in self.files if name.startswith(f"{path}#")]
 
+    def starting_with(self, start, rest):
+        return sorted(name for name in self.files if re.fullmatch(re.escape(start) + rest, name))
+
     def install(self, staged, path):
-        self.files[path] = self.read(staged, None)
-        del self.files[staged]
+        late = self.copies_late and self._copying.pop(staged, None)
+        self.files[path] = late or self.read(staged, None)
+        self.files.pop(staged, None)
 
     def replace(self, path, content):
         self.install(self.stage(path, content, ""), path)

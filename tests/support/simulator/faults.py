@@ -4,7 +4,7 @@ from functools import partial
 
 from guagua_py.coordination.protocol.effects import Call, Commit, Send
 from guagua_py.coordination.protocol.lease import DONE, SUBMITTER
-from tests.support.simulator.scheduler import MESSAGE_FAULTS, STORE_FAULTS
+from tests.support.simulator.scheduler import MESSAGE_FAULTS, STORE_FAULTS, is_calling
 from tests.support.simulator.violations import Violation, require
 from tests.support.simulator.world import SESSION_SECONDS
 
@@ -63,7 +63,7 @@ class Faults:
         return path in self._scheduler.server.nodes
 
     def _duration(self, actor):
-        may_be_slow = self._slow_steps and actor.effect.function.func.__name__ == "compute"
+        may_be_slow = self._slow_steps and is_calling(actor, "compute")
         if may_be_slow and self._world.committed() and self._chance.random() < 0.5:
             self._slow_steps -= 1
             self._world.seen.add("slow")

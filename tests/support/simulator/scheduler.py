@@ -4,21 +4,25 @@ import contextlib
 import heapq
 import itertools
 import math
+from concurrent.futures import Future
 from functools import partial
 
 from guagua_py.coordination.protocol.effects import (
     Call,
     Commit,
+    Join,
     Now,
     Open,
     Read,
     Receive,
     Send,
     Session,
+    Start,
     Wait,
 )
 from guagua_py.coordination.store import ConflictError, OutageError
 from guagua_py.coordination.store.memory import MemoryServer, MemoryStore
+from guagua_py.errors import GuaguaError
 from tests.support.simulator.network import FakeLink, Network
 from tests.support.simulator.violations import Violation, ViolationError, require
 
@@ -38,11 +42,17 @@ class Actor:
         self.paused_until, self.waiting_until = 0, None
 
     def ready_at(self):
+        if type(self.effect) is Join and not self.effect.future.done():
+            return math.inf
         if self.waiting_until is None:
             return self.paused_until
         is_link = type(self.effect) is Receive
         is_woken = self.effect.link.inbox if is_link else self.store.woken.is_set()
         return self.paused_until if is_woken else max(self.paused_until, self.waiting_until)
+
+
+def is_calling(actor, name):
+    return type(actor.effect) is Call and actor.effect.function.func.__name__ == name
 
 
 class Scheduler:
@@ -124,10 +134,27 @@ class Scheduler:
                 self._send(effect.link, effect.message, fault)
             case Call():
                 return effect.function()
+            case Start():
+                return self._start_call(actor, effect.function)
+            case Join():
+                return effect.future.result(0)
             case Session():
                 return store.session, store.granted_timeout
             case Open():
                 return FakeLink(self.network, effect.endpoint)
+
+    def _start_call(self, actor, function):
+        """The call ends some time later, if its process still lives. A frozen one's may end too."""
+
+        def run():
+            try:
+                future.set_result(function() if actor in self.actors else None)
+            except GuaguaError as error:
+                future.set_exception(error)
+
+        future = Future()
+        self.later(self.chance.choice((0, 0, 0.005, 0.05)), run)
+        return future
 
     def _must_wait(self, actor):
         if isinstance(actor.effect, Receive):

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from guagua_py import Plan, configure
 from guagua_py.coordination.protocol import lifecycle, znodes
 from guagua_py.coordination.protocol.effects import retry
-from guagua_py.coordination.protocol.job import Job, Snapshot
+from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import SUBMITTER, FencedError, Lease
-from guagua_py.coordination.protocol.snapshots import Pointer
+from guagua_py.coordination.protocol.snapshots import Pointer, read_saved
 from guagua_py.coordination.store import Children
 from guagua_py.coordination.store.memory import MemoryServer
 from guagua_py.errors import GuaguaError, WriteError
@@ -59,12 +59,13 @@ def settings_for(shape):
 
 
 class World:
-    def __init__(self, shape, chance):
+    def __init__(self, shape, chance, has_launcher=None):
         self.scheduler, self.disk, self.shape = Scheduler(chance), Disk(), shape
         self.turn = self.scheduler.step
         """This decides what becomes of an actor that is ready. `Faults` replaces it."""
         # A launcher numbers its restarts. Another scheduler does not, and must outwait sessions.
-        self.has_launcher = chance.random() < 0.5
+        self.has_launcher = has_launcher or chance.random() < 0.5
+        self.disk.copies_late = shape.transport == "direct" and chance.random() < 0.5
         self.attempts, self.gone, self.rosters = {}, set(), set()
         self.published, self.seen = set(), set()
         self.slow = {}
@@ -80,6 +81,7 @@ class World:
             if self.failure:
                 self._recover()
         model, self.is_over, self.blocked_at = self.disk.files[OUTPUT], True, None
+        self.disk.copies_late = False  # A known limit: a copy can outlast the job, and then stays.
         self._run_alone(lifecycle.close_job(self.job))
         # Whoever still lives, or wakes now, must leave what comes after the job alone.
         self.turn, self.disk.files[OUTPUT] = self.scheduler.step, LATER_MODEL
@@ -124,9 +126,8 @@ class World:
 
     def lose_zookeeper(self):
         """Wipes every znode, and returns the latest iteration that must be in a file."""
-        files, latest = self.job.files, self.committed()
-        paths = self.disk.files.keys() & {files.checkpoint, files.commit}
-        saved = [Snapshot.from_bytes(self.disk.files[path], path).iteration for path in paths]
+        latest = self.committed()
+        saved = [one.iteration for one in read_saved(self.job.files, self.disk).values()]
         if Pointer.within(self._payload(latest)):
             saved.append(latest)
         self.scheduler.server = MemoryServer()
@@ -142,6 +143,11 @@ class World:
         role = make_role(self.job, Plan(), name, attempt, scratch, self._on_iteration)
         self.scheduler.start(name, role.run(), functools.partial(self._on_end, name))
 
+    def depose(self, actor):
+        """Freezes a role, and starts a successor that evicts it."""
+        actor.paused_until = self.scheduler.now + 1000
+        self.start(actor.name)
+
     def replace(self, name):
         is_running = any(actor.name == name for actor in self.scheduler.actors)
         if not (self.is_over or is_running or name in self.gone):
@@ -152,6 +158,8 @@ class World:
 
     def _run_alone(self, procedure):
         def on_end(error):
+            if isinstance(error, GuaguaError):
+                raise ViolationError(Violation.NEEDLESS_FAILURE, str(error)) from error
             if error:
                 raise error
 
@@ -195,7 +203,11 @@ class World:
             self.failure = error
 
     def _cause_of(self, error):
-        if isinstance(error, WriteError) and self.disk.refused - {self.job.files.checkpoint}:
+        files = self.job.files
+        needless = {files.checkpoint} | (
+            {files.plan} if self.shape.transport != "direct" else set()
+        )
+        if isinstance(error, WriteError) and self.disk.refused - needless:
             return "full disk"
         cut_off = {worker for worker, _ in self.scheduler.network.cuts}
         named = BLOCKED.match(str(error))
