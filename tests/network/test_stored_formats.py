@@ -1,5 +1,9 @@
 """What earlier releases stored must open whole. These fixtures are never made again."""
 
+import shutil
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -8,9 +12,12 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
 import nn
+from guagua_py import Application, configure
 from guagua_py.api import Step
+from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.coordination.protocol.job import JobPlan, decode_json
-from guagua_py.coordination.protocol.snapshots import Snapshot
+from guagua_py.coordination.protocol.snapshots import Snapshot, plan_of
+from guagua_py.storage import Storage
 from guagua_py.wire import pack, unpack
 from nn.training.job.outcome import model_so_far
 from nn.training.spec.inputs import Inputs
@@ -47,6 +54,17 @@ def test_checkpoint_1_with_the_znodes_and_the_trailer_in_it():
     assert model.predict([[2, "10"], [None, "x"]])[:, 0] == pytest.approx(
         [0.4222738, 0.4170321], abs=1e-6
     )
+
+
+def test_checkpoint_2_names_a_compressed_plan_beside_it(tmp_path):
+    old, new = (
+        Snapshot.from_bytes((FIXTURES / f"formats/checkpoint-{n}").read_bytes(), "") for n in (1, 2)
+    )
+    shutil.copy(FIXTURES / "formats/plan-2", tmp_path / ".model.job.plan-04c8a6520f624d54")
+    files = JobFiles(str(tmp_path / "model"), "job")
+    job = SimpleNamespace(files=files, storage=Storage(configure(Application)))
+    assert plan_of(job, new, "fixture") == plan_of(job, old, "fixture")
+    assert replace(new, job_plan=old.job_plan) == old
 
 
 @given(
