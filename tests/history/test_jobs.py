@@ -49,6 +49,19 @@ def test_the_model_is_the_same_on_any_workers_splits_and_buckets(job, tmp_path, 
     assert on_processes.weights.tobytes() == in_pieces.weights.tobytes() == model.weights.tobytes()
 
 
+def test_training_scoring_and_the_report_run_on_s3(job, s3, tmp_path):
+    folder, events, settings, model = job
+    table, path = s3.upload(folder / "events.parquet"), s3.url("model")
+    assert train(path, settings | {"input.dir": table}).weights.tobytes() == model.weights.tobytes()
+    scoring = cli("predict", path, table, "-o", s3.url("scores.parquet/"), "--workers", 2)
+    assert scoring.status == 0, scoring.err
+    assert cli("report", path, table, "-o", s3.url("report.html")).status == 0
+    assert s3.names() == ["events.parquet", "model", "report.html", "scores.parquet"]
+    key = s3.url("scores.parquet").removeprefix("s3://")
+    scores = pd.read_parquet(key, filesystem=s3.server.client)
+    assert scores["score"].to_numpy() == pytest.approx(model.predict(events)[:, 0], abs=1e-6)
+
+
 def test_a_strategy_without_lanes_computes_the_same_history(job, tmp_path):
     _, _, settings, model = job
     other = train(tmp_path / "m", settings | {"nn.strategy": "gradient_sum", "nn.passes": 1})

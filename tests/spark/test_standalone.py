@@ -76,6 +76,22 @@ def test_the_default_job_gives_the_weights_of_one_local_worker(on_standalone, hd
     assert same_bytes(job["nn.output"], local.weights)
 
 
+def test_tasks_reach_s3_with_the_submitters_credentials(on_standalone, s3, zk, tmp_path):
+    write_table(tmp_path / "rows")
+    job = {"input.dir": tmp_path / "rows", "iteration.count": 5, "worker.number": 1}
+    local = train(tmp_path / "local", job)
+    job |= {"input.dir": s3.upload(tmp_path / "rows"), "nn.output": s3.url("model")}
+    # The nodes have wrong credentials of their own, so they can ask nobody else for any.
+    theirs = s3.server.variables | {"AWS_SECRET_ACCESS_KEY": "wrong"}
+    on_standalone |= {f"spark.executorEnv.{name}": text for name, text in theirs.items()}
+    with Submission(
+        tmp_path, ["train", os.devnull], job | {"zk.servers": zk}, on_standalone
+    ) as run:
+        status, _, err = run.outcome()
+    assert status == 0, err
+    assert same_bytes(job["nn.output"], local.weights)
+
+
 def test_cross_validation_gives_the_local_figures(on_standalone, hdfs, zk, tmp_path):
     write_table(tmp_path / "rows", rows=2000)
     folds = ["cross-validate", os.devnull, "--folds", "2", "--json"]
