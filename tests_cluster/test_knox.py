@@ -8,7 +8,7 @@ import pytest
 import nn
 from guagua_py import Application, InputError, configure
 from guagua_py.storage import Storage
-from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE
+from guagua_py.storage.hadoop_conf import HDFS_SECRET_VARIABLE
 from sandbox.knox import PASSWORD, USER, Knox
 from tests.support.jobs import train, write_table
 from tests.support.processes import Running

@@ -15,7 +15,7 @@ from guagua_py import GuaguaError, InputError, Listener, Settings, configure, ru
 from guagua_py.config import entries_from
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
-from guagua_py.storage.cluster import TOKENS_VARIABLE
+from guagua_py.storage.hadoop_conf import TOKENS_VARIABLE
 from guagua_py.storage.tokens import TOKENS
 from nn.training.application import NNApplication
 from sandbox.kerberos import Kdc, find_program

@@ -16,9 +16,8 @@ from guagua_py.config import Settings
 from guagua_py.errors import BusyError, DeniedError, GuaguaError, InputError, file_error
 from guagua_py.options import read_options
 from guagua_py.storage.audience import Audience
-from guagua_py.storage.cluster import TOKENS_VARIABLE, HdfsOptions
 from guagua_py.storage.filesystem import INCOMPLETE, FileStatus, FileSystem
-from guagua_py.storage.hadoop_conf import web_addresses
+from guagua_py.storage.hadoop_conf import TOKENS_VARIABLE, HdfsOptions, web_addresses
 from guagua_py.storage.local import LocalFileSystem
 from guagua_py.storage.paths import (
     HDFS_SCHEMES,

@@ -1,16 +1,35 @@
-"""Finds the WebHDFS addresses behind a path, the way Hadoop's own client would."""
+"""Says how to reach HDFS, without importing its client: our settings, and Hadoop's addresses."""
 
 import os
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 from xml.etree import ElementTree
 
 from guagua_py.errors import InputError
+from guagua_py.secret import read_secret
 from guagua_py.storage.paths import locate
 
+HDFS_SECRET_VARIABLE = "GUAGUA_HDFS_SECRET"
+TOKENS_VARIABLE = "GUAGUA_HDFS_TOKENS"
+"""Holds a JSON object: a delegation token for each name node's web address."""
 _XINCLUDE = "{http://www.w3.org/2001/XInclude}"
 _MAX_DEPTH = 20
+
+
+@dataclass(frozen=True)
+class HdfsOptions:
+    web_address: Annotated[str | None, "hdfs.web.address"]
+    user: Annotated[str | None, "hdfs.user"]
+    secret_file: Annotated[str | None, "hdfs.secret.file"]
+    tls_ca: Annotated[str | None, "hdfs.tls.ca"]
+    recovery_timeout: Annotated[float, "recovery.timeout"]
+
+    def secret(self) -> str | None:
+        """Returns `user:password` for a gateway, if there is one."""
+        return read_secret(self.secret_file, HDFS_SECRET_VARIABLE)
 
 
 def web_addresses(scheme: str, authority: str, configured: str | None) -> list[str]:

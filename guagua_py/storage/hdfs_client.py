@@ -15,8 +15,8 @@ import requests
 import urllib3
 
 from guagua_py.errors import InputError, MachineError
-from guagua_py.storage.cluster import HdfsOptions
 from guagua_py.storage.filesystem import Backoff
+from guagua_py.storage.hadoop_conf import HdfsOptions
 from guagua_py.storage.hdfs_session import HdfsSession, NotActiveError, server_of, without_tokens
 from guagua_py.storage.paths import locate
 from guagua_py.storage.tokens import TOKENS

@@ -12,8 +12,12 @@ from urllib.parse import urlsplit
 import requests
 
 from guagua_py.errors import InputError
-from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE, TOKENS_VARIABLE, HdfsOptions
-from guagua_py.storage.hadoop_conf import configured_addresses
+from guagua_py.storage.hadoop_conf import (
+    HDFS_SECRET_VARIABLE,
+    TOKENS_VARIABLE,
+    HdfsOptions,
+    configured_addresses,
+)
 
 _TOKEN = re.compile(r"\b(delegation|token)=[\w%-]+")
 _NOT_ACTIVE = re.compile(r"\b(Standby|Retriable|ObserverRetryOnActive)Exception\b")

@@ -8,8 +8,8 @@ from functools import partial
 from typing import Any, BinaryIO
 
 from guagua_py.errors import GuaguaError
-from guagua_py.storage.cluster import HdfsOptions
 from guagua_py.storage.filesystem import FileStatus, FileSystem, open_ranges
+from guagua_py.storage.hadoop_conf import HdfsOptions
 from guagua_py.storage.hdfs_client import HdfsClient
 from guagua_py.storage.paths import hidden_sibling
 

@@ -11,8 +11,8 @@ from guagua_py.updater import (
     MemoryStorage,
     SynchronousUpdater,
     Update,
+    tensor_along,
 )
-from guagua_py.updater.update import tensor_along
 
 A = np.fromfunction(lambda i, j, k: 100 * i + 10 * j + k, (2, 3, 4))
 

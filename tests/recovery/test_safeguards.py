@@ -9,8 +9,7 @@ from pathlib import Path
 import pytest
 
 from guagua_py import Plan
-from guagua_py.coordination.direct import tree
-from guagua_py.coordination.direct.hub import Hub
+from guagua_py.coordination.direct.hub import Hub, open_link
 from guagua_py.coordination.direct.master import DirectRounds
 from guagua_py.coordination.direct.worker import _DirectWorker
 from guagua_py.coordination.link import Kind, Message
@@ -133,7 +132,7 @@ SAFEGUARDS = {
         (Star, "direct", Violation.NEEDLESS_FAILURE, 5),
     ),
     "the link's key depends on the roster": (
-        Cut(tree.open_link, " + role.roster.node", ""),
+        Cut(open_link, " + role.roster.node", ""),
         (Elastic, "direct", Violation.OTHER_MODEL, 1007),
     ),
     "the master heeds complaints": (

@@ -3,8 +3,7 @@
 from typing import Any
 
 from guagua_py.api import Step
-from guagua_py.coordination.direct.hub import Hub
-from guagua_py.coordination.direct.tree import open_link
+from guagua_py.coordination.direct.hub import Hub, open_link
 from guagua_py.coordination.protocol.effects import Now, Procedure, Receive, call
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role

@@ -2,13 +2,11 @@
 
 from contextlib import closing
 
-from guagua_py.coordination.direct.hub import Hub
-from guagua_py.coordination.direct.tree import SILENCE_SHARE, open_link, parent_of
+from guagua_py.coordination.direct.hub import SILENCE_SHARE, Hub, open_link, parent_of
 from guagua_py.coordination.link import Kind, Link, Message
-from guagua_py.coordination.protocol.deadline import Deadline
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Receive, Send, call
 from guagua_py.coordination.protocol.job import decode_json, encode_json
-from guagua_py.coordination.protocol.quorum import Quorum
+from guagua_py.coordination.protocol.quorum import Deadline, Quorum
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.snapshots import Pointer
 from guagua_py.coordination.protocol.worker import Compute

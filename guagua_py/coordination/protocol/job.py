@@ -8,8 +8,7 @@ from typing import Any, Self
 
 from guagua_py.api import Application, Plan, Result
 from guagua_py.coordination.protocol.files import JobFiles
-from guagua_py.coordination.protocol.heap import heap_needed
-from guagua_py.coordination.protocol.options import JobOptions
+from guagua_py.coordination.protocol.options import JobOptions, heap_needed
 from guagua_py.coordination.protocol.znodes import PUSHES, Slot, Znodes
 from guagua_py.errors import InputError
 from guagua_py.options import read_options

@@ -9,9 +9,9 @@ from typing import Any
 
 from guagua_py.api import Master, Step
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, Wait, call
-from guagua_py.coordination.protocol.heap import guard_heap
 from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import DONE, STOP, Lease
+from guagua_py.coordination.protocol.options import guard_heap
 from guagua_py.coordination.protocol.outputs import discard_staged, publish_file
 from guagua_py.coordination.protocol.passes import latest_pass, post_pass, read_pass
 from guagua_py.coordination.protocol.quorum import Quorum

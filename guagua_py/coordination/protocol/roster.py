@@ -10,11 +10,11 @@ import math
 import secrets
 from collections.abc import Sequence
 
-from guagua_py.coordination.protocol.deadline import Deadline
 from guagua_py.coordination.protocol.effects import Now, Procedure, Read, call
 from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
 from guagua_py.coordination.protocol.lease import Lease, lease_holders
 from guagua_py.coordination.protocol.passes import latest_pass
+from guagua_py.coordination.protocol.quorum import Deadline
 from guagua_py.coordination.protocol.snapshots import latest_iteration
 from guagua_py.coordination.protocol.znodes import Znodes, ensure
 from guagua_py.coordination.store import Children, ConflictError, Create, Delete, Get

@@ -19,8 +19,12 @@ from guagua_py.launch.local.processes import thread_limits
 from guagua_py.launch.roles.scratch import new_scratch
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
-from guagua_py.storage.cluster import HDFS_SECRET_VARIABLE, HdfsOptions
-from guagua_py.storage.hadoop_conf import address_settings, write_site
+from guagua_py.storage.hadoop_conf import (
+    HDFS_SECRET_VARIABLE,
+    HdfsOptions,
+    address_settings,
+    write_site,
+)
 from guagua_py.storage.paths import HDFS_SCHEMES, OBJECT_SCHEMES
 
 _FILE_KEYS = ("zk.tls.ca", "zk.tls.cert", "zk.tls.key", "hdfs.tls.ca")
