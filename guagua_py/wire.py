@@ -110,8 +110,9 @@ def packed_parts(description: Json, arrays: Arrays) -> list[bytes | memoryview]:
     The library's writer copies every array twice, which cost a small job a tenth of its time.
     """
     arrays = {name: np.asarray(array, order="C") for name, array in arrays.items()}
-    content = {"content": description, "crc32": _checksum(description, arrays)}
-    header: Json = {"__metadata__": {"guagua": (text := json.dumps(content))}}
+    text = json.dumps(description)
+    text = f'{{"content": {text}, "crc32": {_checksum(text, arrays)}}}'
+    header: Json = {"__metadata__": {"guagua": text}}
     if len(text) > _MAX_METADATA:
         header, arrays[_DESCRIPTION] = {}, np.frombuffer(text.encode(), np.uint8)
     parts, end = list[bytes | memoryview](), 0
@@ -134,7 +135,7 @@ def unpack(data: bytes) -> tuple[Json, Arrays]:
             content = json.loads(arrays.pop(_DESCRIPTION).tobytes())
         else:
             content = json.loads(json.loads(data[8 : 8 + size])["__metadata__"]["guagua"])
-        if content["crc32"] != _checksum(content["content"], arrays):
+        if content["crc32"] != _checksum(json.dumps(content["content"]), arrays):
             raise FormatError("its checksum does not match")
         return dict(content["content"]), arrays
 
@@ -152,8 +153,8 @@ def array_from_json(content: Json) -> Array:
     return np.frombuffer(data, kind).reshape(content["shape"])
 
 
-def _checksum(description: Json, arrays: Arrays) -> int:
-    checksum = zlib.crc32(json.dumps(description).encode())
+def _checksum(description: str, arrays: Arrays) -> int:
+    checksum = zlib.crc32(description.encode())
     for name, array in sorted(arrays.items()):
         checksum = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), checksum)
         checksum = zlib.crc32(array.reshape(-1).view(np.uint8).data, checksum)

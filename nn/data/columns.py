@@ -158,6 +158,14 @@ def _folded(name: str) -> str:
     return name.lower() if name.isascii() else as_typed(_normal(name)).casefold()
 
 
+def sole_places(keys: list[str]) -> dict[str, int | None]:
+    """Returns the place of each key, or None for one that stands in several."""
+    places: dict[str, int | None] = dict(zip(keys, range(len(keys)), strict=True))
+    if len(places) < len(keys):
+        places |= {key: None for place, key in enumerate(keys) if places[key] != place}
+    return places
+
+
 class Vocabulary:
     """Finds a name as spelt or, where only one fits, in another letter case."""
 
@@ -167,10 +175,7 @@ class Vocabulary:
 
     @cached_property
     def _folded(self) -> dict[str, int | None]:
-        places: dict[str, int | None] = {}
-        for place, folded in enumerate(map(_folded, self.names)):
-            places[folded] = None if folded in places else place
-        return places
+        return sole_places(list(map(_folded, self.names)))
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
 from guagua_py.wire import Array
-from nn.data.columns import Vocabulary
+from nn.data.columns import Vocabulary, sole_places
 
 BOOLEANS = {"false": 0, "true": 1}
 
@@ -21,14 +21,15 @@ _TIME = re.compile(
     r"(\d{4}-\d\d-\d\d[ t]\d\d:\d\d(?::\d\d)?)(\.\d+)? ?(?:z|utc|([-+]\d\d(?::?\d\d)?))?", re.ASCII
 )
 _INFINITY = re.compile(r"\+?(-?inf)(inity)?")
-_MAY_BE_VALUE = re.compile(r"[-+.\d]|(true|false|inf|infinity)$", re.IGNORECASE).match
+# Words and plain whole numbers, and so most identifiers, have no plainer spelling.
+_MAY_DIFFER = re.compile(r"(?![1-9][0-9]*\Z)[-+.\d]|(?:true|false|inf|infinity)\Z", re.I).match
 _FLOAT32_DIGITS = 9
 
 
 @lru_cache(1024)  # Rows that are scored one at a time repeat their categories.
 def plain_spelling(text: str) -> str:
     """Returns the one spelling that all those of a Boolean, a number or a time have in common."""
-    if not _MAY_BE_VALUE(text):  # Most identifiers end here.
+    if not _MAY_DIFFER(text):
         return text
     lower = text.lower()
     if lower in BOOLEANS:
@@ -68,11 +69,7 @@ class Categories(Vocabulary):
 
     @cached_property
     def _plain(self) -> dict[str, int | None]:
-        places: dict[str, int | None] = {}
-        for place in compress(range(len(self.names)), map(_MAY_BE_VALUE, self.names)):
-            plain = plain_spelling(self.names[place])
-            places[plain] = None if plain in places else place
-        return places
+        return sole_places([plain_spelling(x) if _MAY_DIFFER(x) else x for x in self.names])
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)
@@ -89,6 +86,8 @@ class Categories(Vocabulary):
 
 def respellings(levels: Sequence[str], among: Sequence[str]) -> dict[str, str]:
     """Maps each text that has the value of a level, but is spelt otherwise, to that level."""
-    by_value = {plain_spelling(level): level for level in filter(_MAY_BE_VALUE, levels)}
-    pairs = ((x, by_value.get(plain_spelling(x), x)) for x in filter(_MAY_BE_VALUE, among))
+    if not any(map(_MAY_DIFFER, among if among is levels else [*levels, *among])):
+        return {}
+    by_value = {plain_spelling(level): level for level in levels}
+    pairs = ((text, by_value.get(plain_spelling(text), text)) for text in among)
     return {text: level for text, level in pairs if text.casefold() != level.casefold()}

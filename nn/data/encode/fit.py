@@ -6,6 +6,8 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.encode.encoder import Encoder, Target
@@ -143,8 +145,9 @@ def fit_distributions(fields: Sequence[Field], statistics: Statistics, encoder: 
     for name, step in encoder.level_steps.items():
         if isinstance(summary := statistics.columns.get(name), LevelSummary):
             # A value that occurs once would have been unseen, had its row come later.
-            rare = (n for x, n in summary.items() if (n == 1 and x) or step.is_unseen(x))
-            unseen = summary.pooled + sum(rare)
+            counts, is_rare = summary.counts(), step.categories.find_all(list(summary), -1) < 0
+            is_rare = (is_rare | (counts == 1)) & np.fromiter(map(bool, summary), bool)
+            unseen = summary.pooled + int(counts[is_rare].sum())
             kept[name] |= {"missing": summary[""], "unseen": unseen}
     return kept
 

@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -66,18 +67,21 @@ class LevelSummary(Counter[str], Summary):
             self.pooled += self.total()
             self.clear()
 
-    def ranked(self) -> list[str]:
-        """Returns the levels, the commonest first. Ties go by spelling, never by arrival."""
-        return sorted(sorted(self), key=self.__getitem__, reverse=True)
+    def ranked(self, most: int = MAX_CATEGORIES) -> list[str]:
+        """Returns the commonest levels, those first. Ties go by spelling, never by arrival."""
+        counts = self.counts()
+        least = np.partition(counts, -most)[-most] if 0 < most < len(counts) else 0
+        levels = sorted(compress(self, (counts >= least).tolist()))
+        return sorted(levels, key=self.__getitem__, reverse=True)[:most]
 
     @property
     def is_constant(self) -> bool:
         return len(self) == 1 and not self.pooled
 
     def describe(self) -> Json:
-        levels = list(filter(None, self.ranked()))
-        top = {level: self[level] for level in levels[:5]}
-        return {"missing": self[""], "distinct": None if self.pooled else len(levels), "top": top}
+        top = {level: self[level] for level in list(filter(None, self.ranked(6)))[:5]}
+        distinct = None if self.pooled else len(self) - ("" in self)
+        return {"missing": self[""], "distinct": distinct, "top": top}
 
     def to_bundle(self, arrays: Arrays) -> Any:
         """Puts the levels in an array too, so that only their reader has to parse them."""

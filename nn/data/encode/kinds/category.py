@@ -107,7 +107,7 @@ class CategoryKind(ColumnKind):
         return Groups(Levels(column, sorted(summary)), len(summary) + 1) if is_plain else None
 
     def distribution(self, summary: LevelSummary) -> Json:
-        levels = summary.ranked()[:_DRIFT_LEVELS]
+        levels = summary.ranked(_DRIFT_LEVELS)
         return {"levels": levels, "counts": _level_counts(summary, levels)}
 
     def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
