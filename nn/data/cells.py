@@ -253,10 +253,7 @@ def to_numbers(column: Any, rules: CellRules) -> Array:
 
 def _floats(column: Any, dtype: Any) -> Array:
     """Gives NaN for a null and for a text that is no number."""
-    numbers = column.cast(dtype, strict=False)
-    if numbers.has_nulls():  # `to_numpy` would take twice as long to do this.
-        numbers = numbers.fill_null(nan)
-    return numbers.to_numpy()
+    return column.cast(dtype, strict=False).to_numpy()
 
 
 def to_coded(column: Any, rules: CellRules) -> Coded:
@@ -297,21 +294,25 @@ def _checked(numbers: Array, rules: CellRules) -> Array:
             numbers = numbers.astype(rules.precision)
     if rules.codes:
         numbers = np.where(np.isin(numbers, rules.codes), nan, numbers)
-    low, high = np.fmin.reduce(numbers, initial=0), np.fmax.reduce(numbers, initial=0)
-    if max(-low, high) <= LARGEST:
-        return numbers
-    return np.where(abs(numbers) > LARGEST, inf, numbers)
+    is_large = abs(numbers) > LARGEST
+    return np.where(is_large, inf, numbers) if is_large.any() else numbers
 
 
 def distinct_texts(column: Any) -> tuple[list[str], Array]:
     """Returns a polars column's distinct cells as text, and each row's place among them."""
     import polars as pl
 
-    texts, own = to_texts(column), pl.Categories.random()  # The usual ones serve the whole process.
-    codes = texts.cast(pl.Categorical(own)).to_physical().to_numpy()
-    examples = np.empty(codes.max() + 1 if len(codes) else 0, np.uint32)
-    examples.put(codes, np.arange(len(codes), dtype=np.uint32))
-    return texts.gather(examples).to_list(), codes
+    if column.dtype != pl.Categorical:  # The usual categories would serve the whole process.
+        texts = column if column.dtype == pl.String else to_texts(column)
+        column = texts.cast(pl.Categorical(pl.Categories.random()))
+    codes = np.fmax(column.to_physical().to_numpy() + 1.0, 0).astype(np.intp)  # A null gets 0.
+    examples = np.full(codes.max(initial=0) + 1, -1)
+    examples[codes] = np.arange(len(codes))
+    is_used = examples >= 0
+    distinct = column[examples[is_used]].to_list()
+    if column.has_nulls():
+        distinct[0] = ""
+    return distinct, (is_used.cumsum() - 1).astype(np.min_scalar_type(len(distinct))).take(codes)
 
 
 def distinct_cells(column: Any) -> tuple[list[Any], Array]:

@@ -40,12 +40,15 @@ def row_hashes(batch: Batch, salts: Mapping[str, str | int]) -> Array:
     most = 1 + _STRIP_CELLS // (batch.rows + 1)
     for strip in (x[n : n + most] for x in alike.values() for n in range(0, len(x), most)):
         columns, factors = zip(*strip, strict=True)
-        values = np.fmin(columns, np.inf)  # NaN and zero each have several bit patterns.
-        values += 0
+        values = np.array(columns)
+        np.fmin(values, np.full_like(values[0], np.inf), out=values)
+        values += 0  # NaN and zero each had several bit patterns.
         bits = values.view(f"u{values.itemsize}")
         if values.itemsize == 8:  # A product would lose the high bits, where most is said.
             bits ^= bits >> np.uint64(32)
-        total += np.einsum("c,cr->r", np.array(factors), bits.astype(np.uint64))
+        products = bits.astype(np.uint64)
+        products *= np.array(factors)[:, None]
+        total += products.sum(axis=0)
     return mix(total)
 
 

@@ -110,9 +110,12 @@ class NumberSummary(Summary):
 
 def _swept(cells: Array, shift: int) -> NumberSummary:
     """Summarises one strip of cells. The keys of its histogram lose at least `shift` bits."""
-    if cells.dtype != np.float32 or not (library := load_library(LOOPS)):
+    with np.errstate(over="ignore"):
+        narrow = np.ascontiguousarray(cells, np.float32)
+    fits = cells.dtype == np.float32 or ((narrow == cells) | (cells != cells)).all()
+    if not (fits and (library := load_library(LOOPS))):
         return _swept_by_numpy(cells, shift)
-    cells, swept = np.ascontiguousarray(cells), np.zeros((), _SWEPT)
+    cells, swept = narrow, np.zeros((), _SWEPT)
     swept["shift"] = shift
     library.sweep(pointer(cells), c_int64(len(cells)), pointer(swept))
     order = swept["keys"][: swept["buckets"]].argsort()

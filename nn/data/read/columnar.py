@@ -12,6 +12,7 @@ from guagua_py.errors import GuaguaError, InputError, file_error
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split
+from nn.data.encode.kinds import CATEGORY
 from nn.data.read.options import InputOptions
 from nn.data.read.reader import START_BYTES, Head, RawBatch, Reader, place_of_row, wrong_format
 from nn.data.read.table import Table
@@ -32,6 +33,10 @@ class ColumnarFile(ABC):
 
     @abstractmethod
     def head(self) -> Head: ...
+
+    def keep_coded(self, columns: list[str]) -> None:
+        """Allows these columns to come as dictionaries, which spares coding them again."""
+        return None
 
     @abstractmethod
     def batches(self, group: int, columns: list[str], size: int) -> Iterator[Any]:
@@ -62,6 +67,8 @@ class ColumnarReader(Reader):
         place = partial(place_of_row, file.path)
         with self._open(storage, file.path) as opened:
             names = table.wanted_in(opened.schema.names, file.path)
+            coded = {one.name for one in table.fields if one.kind is CATEGORY} - table.verbatim
+            opened.keep_coded([theirs for theirs, ours in names.items() if ours in coded])
             count = sum(opened.group_rows)
 
             def row_at(offset: int) -> int:

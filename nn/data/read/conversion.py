@@ -27,7 +27,8 @@ from nn.data.times import TIME_REMEDY
 
 log = logging.getLogger("guagua")
 
-_CELLS_AT_ONCE, _GATHERED_CELLS, _GATHERED_BATCHES = 1 << 16, 1 << 18, 256
+_CELLS_AT_ONCE, _ROWS_ALONE = 1 << 16, 1 << 13
+_GATHERED_CELLS, _GATHERED_BATCHES = 1 << 18, 256
 _MISSING = "the {} is missing. Fill it in, or allow guagua.input.bad.rows."
 _OUT_OF_RANGE = {
     "label": "the label {:g} is negative, which the poisson and tweedie losses cannot take. Fix "
@@ -167,15 +168,15 @@ def _parse(frame: pl.DataFrame, table: Table, decimal: str) -> tuple[Batch, list
     columns: dict[str, Array | Coded] = {}
     flaws: list[_BadCells] = []
     # Like columns go end to end, or a wide table would spend its time on the calls.
-    most = max(1, _CELLS_AT_ONCE // frame.height)
-    for fields in (x[n : n + most] for x in alike.values() for n in range(0, len(x), most)):
+    most = _CELLS_AT_ONCE // frame.height if frame.height < _ROWS_ALONE else 1
+    for fields, rules in _in_groups(alike.values(), most, table, shared):
         names = [field.name for field in fields]
-        cells = pl.concat([given[name] for name in names], rechunk=True)
-        rules = replace(shared.of(names[0]), precision=table.precision_of(fields[0]))
+        cells = pl.concat([given[x] for x in names], rechunk=True) if names[1:] else given[names[0]]
         values = fields[0].kind.parse.column(cells, rules)
         if isinstance(values, Coded):
             for field, codes in zip(fields, np.split(values.codes, len(fields)), strict=True):
-                columns[field.name] = coded = Coded(values.levels, codes).compact()
+                coded = Coded(values.levels, codes).compact() if fields[1:] else values
+                columns[field.name] = coded
                 if field.role == "label":
                     columns[field.name], flaw = _classes(coded, field, rules)
                     flaws.append(flaw)
@@ -187,6 +188,14 @@ def _parse(frame: pl.DataFrame, table: Table, decimal: str) -> tuple[Batch, list
     flaws.sort(key=lambda flaw: places[flaw.column])
     kept = pl.DataFrame([given[name] for name in table.keep]) if table.keep else None
     return Batch(frame.height, {name: columns[name] for name in places}, kept), flaws
+
+
+def _in_groups(
+    alike: Iterable[list[Field]], most: int, table: Table, shared: CellRules
+) -> Iterator[tuple[list[Field], CellRules]]:
+    for fields in alike:
+        rules = replace(shared.of(fields[0].name), precision=table.precision_of(fields[0]))
+        yield from ((fields[n : n + most], rules) for n in range(0, len(fields), most))
 
 
 def _first_flaws(flaws: list[_BadCells]) -> Iterator[tuple[int, _BadCells]]:

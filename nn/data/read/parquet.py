@@ -14,6 +14,7 @@ from nn.data.read.reader import CellType, Head
 _START = re.compile(rb"PAR[1E](\x15|...\0)", re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
 _SAMPLE_ROWS = 100
+_FEWEST_CODED_ROWS, _MOST_DICTIONARY_BYTES = 10_000, 1 << 16
 # pandas counts periods from 1970. These are their lengths, as NumPy's units.
 _PERIODS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "M": "M", "D": "D", "h": "h", "min": "m"}
 
@@ -34,13 +35,15 @@ class _ParquetFile(ColumnarFile):
         import pyarrow.parquet
 
         self._path = path
-        self._file = pyarrow.parquet.ParquetFile(
+        self._open = partial(
+            pyarrow.parquet.ParquetFile,
             stream,
             buffer_size=1 << 20,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would wrap round.
         )
+        self._file = self._open()
         self.schema = self._file.schema_arrow
         self._periods = self._period_units()
         self.repairs = {n: partial(_starts, unit=unit) for n, unit in self._periods.items() if unit}
@@ -52,6 +55,17 @@ class _ParquetFile(ColumnarFile):
     def head(self) -> Head:
         types = list(map(self._cell_type, self.schema))
         return Head(self._path, self.schema.names, types, index_names=self._index_names())
+
+    def keep_coded(self, columns: list[str]) -> None:
+        """Each batch would repeat the whole dictionary, so that must be small."""
+        footer = self._file.metadata
+        if sum(self.group_rows) < _FEWEST_CODED_ROWS:
+            return
+        texts = {name for name in columns if str(self.schema.field(name).type) == "string"}
+        places = {one.path: n for n, one in enumerate(self._file.schema) if one.path in texts}
+        groups = [footer.row_group(number) for number in range(footer.num_row_groups)]
+        coded = [x for x, n in places.items() if all(_has_few_values(g.column(n)) for g in groups)]
+        self._file = self._open(metadata=footer, read_dictionary=coded)
 
     def batches(self, group: int, columns: list[str], size: int) -> Iterator[Any]:
         return self._file.iter_batches(size, [group], columns, use_threads=False)
@@ -99,6 +113,13 @@ class _ParquetFile(ColumnarFile):
             return not _CONTROL_CHARACTER.search(b" ".join(cells).decode())
         except arrow_errors():
             return False  # The column may not be wanted, so it must not block the others.
+
+
+def _has_few_values(chunk: Any) -> bool:
+    """Writers give up on a dictionary that grows large, and then store the texts themselves."""
+    start = chunk.dictionary_page_offset
+    is_short = chunk.total_uncompressed_size < _MOST_DICTIONARY_BYTES + 2 * chunk.num_values
+    return bool(start) and chunk.data_page_offset - start < _MOST_DICTIONARY_BYTES and is_short
 
 
 def _starts(periods: Any, unit: str) -> Any:
