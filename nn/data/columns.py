@@ -179,6 +179,7 @@ class Vocabulary:
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)
+        place = self._exact.get(as_typed(name)) if place is None and not name.isascii() else place
         place = self._folded.get(_folded(name)) if place is None else place
         return default if place is None else place
 

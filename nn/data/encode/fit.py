@@ -41,6 +41,9 @@ def fit_encoder(
 
     Numbers of bins or levels that the user chose are kept, so the result may still be too wide.
     """
+    for summary in statistics.columns.values():
+        if isinstance(summary, LevelSummary):
+            summary.join_typeset()
     labels = [field for field in fields if field.role == "label"]
     targets = [fit_target(one, number, statistics, options) for number, one in enumerate(labels)]
     counts = label_counts(labels[0], statistics)

@@ -21,7 +21,7 @@ from nn.data.columns import Batch, listed
 from nn.data.history.columns import HistoryColumn
 from nn.data.history.coverage import Coverage
 from nn.data.history.spec import ID, MISSING, History, Records
-from nn.data.history.windows import Windows, history_of
+from nn.data.history.windows import history_of, on_demand
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.source import Source
 from nn.data.read.table import Table
@@ -141,7 +141,7 @@ class Stage:
         np.concatenate(parts, axis=1, out=records)
         # Where one value has most rows, a share of them chosen by their ids serves as well.
         is_chosen = (records[-1] >= 0) & (records[ID] % max(1, asking // _SAMPLE_ROWS) == 0)
-        return Windows(self.history, self._by_line(owner, records), is_chosen).of
+        return on_demand(self.history, self._by_line(owner, records), is_chosen)
 
     def compute(
         self, storage: Storage, dealt: Dealt, run: Run, kept: Container[str] | None = None

@@ -1,7 +1,7 @@
 """Computes history columns for many events at once, by searching them in the order of time."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -22,43 +22,34 @@ def history_of(
 
     `records` has all the events of its entities.
     """
-    windows = Windows(history, records, asking)
-    found = spilled((len(columns), len(windows.numbers)), "float32")
+    events = Events(history, records)
+    numbers = events.of_record[asking]
+    found = spilled((len(columns), len(numbers)), "float32")
     stretches: list[Any] = [_ALL_ROWS]
-    if (count := len(windows.numbers)) > _ROWS_AT_ONCE:  # Only one stretch's searches are held.
-        order = np.argsort(windows.numbers).astype(np.int32)
-        stretches = np.array_split(order, 1 + count // _ROWS_AT_ONCE)
+    if len(numbers) > _ROWS_AT_ONCE:  # Only one stretch's searches are held.
+        order = np.argsort(numbers).astype(np.int32)
+        stretches = np.array_split(order, 1 + len(numbers) // _ROWS_AT_ONCE)
     for entity in dict.fromkeys(column.entity for column in columns):
+        grouped = _Grouped(events, entity)
         for rows in stretches:
+            past = _Past(grouped, numbers[rows])
             for place, column in enumerate(columns):
                 if column.entity == entity:
-                    found[place, rows] = windows.of(column, rows)
+                    found[place, rows] = past.values(column)
+            del past  # Its memory is needed for the next.
+        del grouped
     return found
 
 
-class Windows:
-    """Computes one column after another, and holds the searches of the latest entity and rows."""
+def on_demand(history: History, records: Records, asking: Any) -> Callable[[HistoryColumn], Array]:
+    """Returns what computes any one column. It holds the searches of the latest entity."""
+    events = Events(history, records)
 
-    def __init__(self, history: History, records: Records, asking: Any) -> None:
-        self._events = Events(history, records)
-        self.numbers = self._events.of_record[asking]
-        """This has the event of each row that asks."""
-        self._past: _Past | None = None
-        self._rows = None
+    @lru_cache(1)
+    def past(entity: tuple[str, ...]) -> _Past:
+        return _Past(_Grouped(events, entity), events.of_record[asking])
 
-    def of(self, column: HistoryColumn, rows: Any = _ALL_ROWS) -> Array:
-        if not self._past or self._past.entity != column.entity:
-            self._past = self._rows = None  # Its memory is needed for the next.
-            self._past = _Past(self._events, column.entity)
-        if rows is not self._rows:
-            numbers, spots = self.numbers[rows], np.full(self._events.count + 1, -1, np.int32)
-            self._past.ask(np.bincount(numbers, minlength=len(spots))[:-1] > 0)
-            spots[self._past.order] = np.arange(len(self._past.order))
-            self._rows, self._spots = rows, spots[numbers]
-        values = np.full(len(self._past.order) + 1, np.nan, np.float32)
-        with np.errstate(all="ignore"):
-            values[:-1] = column.of(self._past)
-        return values[self._spots]
+    return lambda column: past(column.entity).values(column)
 
 
 class Events:
@@ -133,22 +124,55 @@ class _Track:
         return np.concatenate([[0], np.cumsum(values[self.order])])
 
 
-class _Past:
-    """Answers for the events that ask, in the order of one entity and then of time."""
+class _Grouped:
+    """Holds the events by entity, and what has been worked out of them for all stretches."""
 
     def __init__(self, events: Events, entity: tuple[str, ...]) -> None:
-        self._events, self._history, self.entity = events, events.history, entity
-        keys = events.keys(entity)
-        self._groups = np.where(keys == MISSING, -1, _distinct(keys)[1])
-        self._all = _Track(self._groups, events.times)
-        self._known: dict[Any, Any] = {}
+        self.events, self.entity, keys = events, entity, events.keys(entity)
+        self.groups = np.where(keys == MISSING, -1, _distinct(keys)[1])
+        self.all = _Track(self.groups, events.times)
+        self.known: dict[Any, Any] = {}
 
-    def ask(self, is_asking: Array) -> None:
-        is_asking = is_asking & (self._groups >= 0)
+    @cached_property
+    def labelled(self) -> _Track:
+        numbers, known, *_ = self.events.labels
+        return _Track(self.groups[numbers], known)
+
+    def meetings(self, partner: str) -> tuple[Array, Array]:
+        """Returns the events with a partner, pair after pair, and the time of each one's next."""
+        if ("met", partner) not in self.known:
+            keys = self.events.keys([*self.entity, partner])
+            present = np.flatnonzero(keys != MISSING)
+            pairs, times = _distinct(keys[present])[1], self.events.times[present]
+            order = _Track(pairs, times).order
+            has_next = np.append(np.diff(pairs[order]) == 0, False)[: len(order)]
+            following = np.where(has_next, np.roll(times[order], -1), MISSING)
+            self.known["met", partner] = present[order], following
+        return self.known["met", partner]
+
+
+class _Past:
+    """Answers for one stretch of events, in the order of their entity and then of time."""
+
+    def __init__(self, grouped: _Grouped, numbers: Array) -> None:
+        """`numbers` has the event of each row that asks."""
+        self._grouped, self._events, self._history = grouped, grouped.events, grouped.events.history
+        self._groups, self._all, self._known = grouped.groups, grouped.all, grouped.known
+        spots = np.full(self._events.count + 1, -1, np.int32)
+        is_asking = (np.bincount(numbers, minlength=len(spots))[:-1] > 0) & (self._groups >= 0)
         self.order = self._all.order[is_asking[self._all.order]]
+        spots[self.order] = np.arange(len(self.order))
+        self._spots = spots[numbers]
         self._own, self._times = self._groups[self.order], self._events.times[is_asking]
         self._ranks = (np.cumsum(is_asking) - 1)[self.order]
         self._found: dict[tuple[_Track, int], Array] = {}
+
+    def values(self, column: HistoryColumn) -> Array:
+        """Returns a value for each row that asks."""
+        values = np.full(len(self.order) + 1, np.nan, np.float32)
+        with np.errstate(all="ignore"):
+            values[:-1] = column.of(self)
+        return values[self._spots]
 
     def count(self, window: str) -> Array:
         start, end = self._ends(self._all, window)
@@ -163,7 +187,7 @@ class _Past:
         return (sums[end] - sums[start]) / self._history.scales[value], counts[end] - counts[start]
 
     def labels(self, label: str, window: str) -> tuple[Array, Array]:
-        start, end = self._ends(track := self._labelled, window)
+        start, end = self._ends(track := self._grouped.labelled, window)
         if label not in self._known:
             self._known[label] = track.sums(
                 self._events.labels[self._history.lines[label] - KNOWN + 1]
@@ -172,7 +196,7 @@ class _Past:
         return (sums[end] - sums[start]) / self._history.scales[label], end - start
 
     def new(self, partner: str, window: str) -> Array:
-        meetings, following = self._meetings(partner)
+        meetings, following = self._grouped.meetings(partner)
         if ("first", partner) not in self._known:
             firsts = np.sort(meetings[np.roll(following, 1) == MISSING])
             self._known["first", partner] = _Track(self._groups[firsts], self._events.times[firsts])
@@ -181,7 +205,7 @@ class _Past:
 
     def distinct(self, partner: str, window: str) -> Array:
         """A meeting counts until the window has passed it, or until the pair's next meeting."""
-        (meetings, following), times = self._meetings(partner), self._events.times
+        (meetings, following), times = self._grouped.meetings(partner), self._events.times
         ends = times[meetings] + self._history.windows[window]
         ends = np.where(following == MISSING, ends, np.minimum(ends, following))
         return self._passed(meetings, times[meetings]) - self._passed(meetings, ends)
@@ -222,20 +246,3 @@ class _Past:
             return self._found[track, length]
 
         return before(self._history.windows[window]), before(0)
-
-    @cached_property
-    def _labelled(self) -> _Track:
-        numbers, known, *_ = self._events.labels
-        return _Track(self._groups[numbers], known)
-
-    def _meetings(self, partner: str) -> tuple[Array, Array]:
-        """Returns the events with a partner, pair after pair, and the time of each one's next."""
-        if ("met", partner) not in self._known:
-            keys = self._events.keys([*self.entity, partner])
-            present = np.flatnonzero(keys != MISSING)
-            pairs, times = _distinct(keys[present])[1], self._events.times[present]
-            order = _Track(pairs, times).order
-            has_next = np.append(np.diff(pairs[order]) == 0, False)[: len(order)]
-            following = np.where(has_next, np.roll(times[order], -1), MISSING)
-            self._known["met", partner] = present[order], following
-        return self._known["met", partner]

@@ -3,13 +3,13 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from itertools import compress
+from itertools import compress, filterfalse
 from typing import Any, Self
 
 import numpy as np
 
 from guagua_py.wire import Array, Arrays, Json
-from nn.data.columns import Batch, add_counts, checksums
+from nn.data.columns import Batch, add_counts, as_typed, checksums
 from nn.data.profile.summary import Summary
 
 MAX_CATEGORIES = 2_000_000
@@ -50,6 +50,12 @@ class LevelSummary(Counter[str], Summary):
 
     def counts(self) -> Array:
         return np.fromiter(self.values(), np.int64, len(self))
+
+    def join_typeset(self) -> None:
+        """Counts a level with curly quotes or long dashes as its plain twin, if that occurs."""
+        for level in list(filterfalse(str.isascii, self)):
+            if (plain := as_typed(level)) != level and plain in self:
+                self[plain] += self.pop(level)
 
     def fullest_buckets(self) -> Array:
         """Marks few enough buckets that their levels, with those that share them, can be kept."""
