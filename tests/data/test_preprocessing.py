@@ -72,6 +72,16 @@ def test_c_and_numpy_summarise_alike_in_batches_of_any_size(distinct, scale):
         assert bundled(summarised(values)) == by_c
 
 
+def test_a_typeset_cell_trains_as_its_plain_twin():
+    cells = Coded(["d'Or", "d\u2019Or", "l\u2019Est", "D'OR"], np.arange(40) % 4)
+    fields = [Field("shop", "feature", CATEGORY), Field("y", "label", NUMBER)]
+    statistics = empty_statistics(fields)
+    statistics.add(batch := Batch(40, {"shop": cells, "y": np.arange(40.0) % 2}))
+    (step,) = fit_encoder(fields, statistics, 40, encoding_options(), 100).steps
+    assert step.levels == ["D'OR", "d'Or", "l\u2019Est"]
+    assert step.apply(batch)[:4].tolist() == [1, 1, 2, 0]
+
+
 def test_the_largest_mantissas_do_not_overflow():
     values = np.full(1 << 17, np.nextafter(np.float32(2), 0))
     assert summarised(values).numbers("x").squares == Fraction(float(values[0])) ** 2 * 2**2165

@@ -13,8 +13,8 @@ from nn.data.encode.field import Field
 from nn.data.encode.folds import FOLDS, Units, statistic_inputs, terms, texts_of
 from nn.data.encode.kinds.text import MODELS, SHARE_BINS, CommonShare, TextScores, tf_idf
 from nn.data.encode.labels import label_counts
+from nn.data.profile.levels import TextSummary
 from nn.data.profile.statistics import Statistics
-from nn.data.profile.texts import TextSummary
 from nn.data.spellings import Categories
 from nn.data.tokens import BUCKETS, FIRST_PIECE, Tokens, in_chunks
 

@@ -15,11 +15,10 @@ import numpy as np
 
 from guagua_py.wire import Array, Arrays
 from nn.data.columns import Batch, Coded
-from nn.data.profile.levels import LevelSummary
+from nn.data.profile.levels import LevelSummary, TextSummary
 from nn.data.profile.numbers import NumberSummary
 from nn.data.profile.statistics import Statistics
 from nn.data.profile.summary import Summary
-from nn.data.profile.texts import TextSummary
 from nn.data.store.sampling import draws, mix, seed_of
 
 _SAMPLE, _BUCKETS = 4096, 4096

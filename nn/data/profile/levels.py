@@ -1,8 +1,9 @@
-"""The summary of a column of coded text."""
+"""The summaries of columns of categories and of free text."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from itertools import compress, filterfalse
 from typing import Any, Self
 
@@ -11,9 +12,11 @@ import numpy as np
 from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch, add_counts, as_typed, checksums
 from nn.data.profile.summary import Summary
+from nn.data.tokens import MOST_CHARACTERS
 
 MAX_CATEGORIES = 2_000_000
 _BUCKETS, _FULL = 1 << 24, 255
+_TEXT_BUCKETS = 4096
 
 
 class LevelSummary(Counter[str], Summary):
@@ -111,3 +114,56 @@ class LevelSummary(Counter[str], Summary):
 def _hashed(levels: Iterable[str]) -> Array:
     # The product spreads the checksums of levels that count up, which would share their low bits.
     return (checksums(levels) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)).astype(np.intp)
+
+
+@dataclass
+class TextSummary(Summary):
+    """Keeps no text."""
+
+    missing: int = 0
+    characters: int = 0
+    buckets: Array = field(default_factory=lambda: np.zeros(_TEXT_BUCKETS, np.int64))
+    """These count the rows by a hash of their whole text."""
+
+    @classmethod
+    def add(cls, summaries: Mapping[str, Self], batch: Batch) -> None:
+        for name, summary in summaries.items():
+            cells = batch.coded(name)
+            lengths = cells.translate(map(len, cells.levels), int).clip(max=MOST_CHARACTERS)
+            hashes = cells.checksums().astype(int)
+            buckets = np.bincount(hashes % _TEXT_BUCKETS, minlength=_TEXT_BUCKETS)
+            summary.merge(cls(int((lengths == 0).sum()), int(lengths.sum()), buckets))
+
+    def merge(self, other: Self) -> None:
+        self.missing += other.missing
+        self.characters += other.characters
+        self.buckets = self.buckets + other.buckets
+
+    @property
+    def rows(self) -> int:
+        return int(self.buckets.sum())
+
+    @property
+    def mean_length(self) -> float:
+        return self.characters / max(self.rows - self.missing, 1)
+
+    @property
+    def collision(self) -> float:
+        """Estimates the chance that two rows have the same text."""
+        shares = self.buckets / max(self.rows, 1)
+        return max(float((shares**2).sum()) - 1 / _TEXT_BUCKETS, 0.0)
+
+    @property
+    def is_constant(self) -> bool:
+        return np.count_nonzero(self.buckets) == 1
+
+    def describe(self) -> Json:
+        return {"missing": self.missing, "mean_length": self.mean_length}
+
+    def to_bundle(self, arrays: Arrays) -> Any:
+        return [self.missing, self.characters, self.buckets.tolist()]
+
+    @classmethod
+    def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
+        missing, characters, buckets = content
+        return cls(missing, characters, np.array(buckets, np.int64))

@@ -14,9 +14,8 @@ from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split, neighbours
 from guagua_py.wire import Array
 from nn.data.read.avro_file import LOGICAL_TYPE, MAGIC, AvroFile, Cells, open_avro
-from nn.data.read.calendars import from_julian
 from nn.data.read.options import InputOptions
-from nn.data.read.reader import CellType, Head, RawBatch, Reader, place_of_row
+from nn.data.read.reader import CellType, Head, RawBatch, Reader, from_julian, place_of_row
 from nn.data.read.table import Table
 from nn.kernels.library import LOOPS, load_library
 

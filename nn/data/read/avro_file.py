@@ -25,8 +25,7 @@ from guagua_py.storage.compression import zstd
 from guagua_py.storage.hadoop_codecs import MAX_BLOCK_BYTES, unpack_snappy
 from guagua_py.storage.splits import END
 from guagua_py.wire import Array
-from nn.data.read.calendars import is_julian
-from nn.data.read.reader import wrong_format
+from nn.data.read.reader import is_julian, wrong_format
 from nn.kernels.library import LOOPS, load_library, pointer
 
 MAGIC = b"Obj\x01"

@@ -18,7 +18,6 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.lines import MAX_LINE_BYTES, count_lines
 from guagua_py.storage.splits import Split, neighbours
-from nn.data.read.escapes import escape_advice
 from nn.data.read.reader import RawBatch
 from nn.data.read.regular import RegularParser
 from nn.data.read.table import Table
@@ -26,6 +25,7 @@ from nn.data.read.text_file import (
     FRAME,
     Record,
     TextFile,
+    escape_advice,
     open_text,
     open_utf8,
     require_text,

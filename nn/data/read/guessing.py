@@ -11,11 +11,11 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from nn.data.cells import CellRules
 from nn.data.columns import as_number, listed
-from nn.data.read.escapes import BACKSLASH
 from nn.data.read.options import InputOptions
 from nn.data.read.reader import Guess
 from nn.data.read.table import Dialect
 from nn.data.read.text_file import (
+    BACKSLASH,
     DELIMITERS,
     Record,
     needs_backslashes,

@@ -7,9 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from guagua_py.errors import InputError
-from nn.data.read.calendars import from_julian
 from nn.data.read.columnar import ColumnarFile, ColumnarReader
-from nn.data.read.reader import CellType, Head
+from nn.data.read.reader import CellType, Head, from_julian
 
 # Text may start with these letters too, but it holds none of these control characters.
 _START = re.compile(rb"ORC.*[\x00\x04-\x08\x0e-\x19]", re.DOTALL)

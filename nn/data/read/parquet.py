@@ -6,9 +6,8 @@ from functools import partial
 from itertools import islice
 from typing import Any
 
-from nn.data.read.calendars import from_julian, is_julian
 from nn.data.read.columnar import ColumnarFile, ColumnarReader, arrow_errors
-from nn.data.read.reader import CellType, Head
+from nn.data.read.reader import CellType, Head, from_julian, is_julian
 
 # A page or the footer follows the mark, or else the length of an encrypted one.
 _START = re.compile(rb"PAR[1E](\x15|...\0)", re.DOTALL)

@@ -2,10 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
@@ -16,6 +18,8 @@ from nn.data.read.table import Dialect, Table
 
 START_BYTES = 16
 """A format is recognised by so many of a file's first bytes."""
+_REFORM = -141_427  # 1582-10-15, in days from 1970.
+_JULIAN_START = -719_470  # 1 March of the year 0, so that a leap day ends a year.
 
 
 class CellType(Enum):
@@ -170,3 +174,26 @@ def wrong_format(path: str, title: str) -> InputError:
 def place_of_row(path: str, row: int, column: str | None) -> str:
     """Serves as `RawBatch.place` for a format whose positions are rows counted from 0."""
     return f"{path}, row {row + 1}" + (f", column {column}" if column else "")
+
+
+def is_julian(marks: Mapping[bytes, bytes], is_int96: bool = False) -> bool:
+    """Goes by what Spark and Hive write in the metadata of a Parquet or Avro file."""
+    if version := marks.get(b"org.apache.spark.version"):
+        mark, since = (b"legacyINT96", b"3.1") if is_int96 else (b"legacyDateTime", b"3.0")
+        return version < since or b"org.apache.spark." + mark in marks
+    keys = (b"writer.proleptic", b"writer.date.proleptic")
+    return not is_int96 and b"false" in map(marks.get, keys)
+
+
+def from_julian(cells: Any) -> Any:
+    """Converts the Julian dates that Hive, Spark 2 and Java's ORC store before 1582-10-15."""
+    import pyarrow
+
+    is_date = pyarrow.types.is_date32(cells.type)
+    per_day = 1 if is_date else 86_400 * 1000 ** ["s", "ms", "us", "ns"].index(cells.type.unit)
+    numbers = cells.view(pyarrow.int32() if is_date else pyarrow.int64()).fill_null(0).to_numpy()
+    days = numbers // per_day
+    years = (4 * (days - _JULIAN_START) + 3) // 1461
+    shifts = np.where(days < _REFORM, years // 100 - years // 400 - 2, 0)
+    mask = cells.is_null().to_numpy(zero_copy_only=False)
+    return pyarrow.array(numbers - shifts * per_day, mask=mask).view(cells.type)

@@ -11,9 +11,14 @@ from guagua_py.wire import Array
 from nn.data.cells import DURATION, LARGEST, Entries
 from nn.data.columns import as_number
 from nn.data.encode.kinds import NUMBER
-from nn.data.read.escapes import has_backslashed_quote, without_escapes
 from nn.data.read.table import Table
-from nn.data.read.text_file import BLANKS, TextFile, split_records
+from nn.data.read.text_file import (
+    BLANKS,
+    TextFile,
+    has_backslashed_quote,
+    split_records,
+    without_escapes,
+)
 
 _BLOCKS_AS_TEXT = 16
 

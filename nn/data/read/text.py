@@ -10,12 +10,12 @@ from guagua_py.storage.compression import inflated_lengths
 from guagua_py.storage.lines import MAX_LINE_BYTES
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split
-from nn.data.read.escapes import BACKSLASH
 from nn.data.read.guessing import guess_dialect
 from nn.data.read.options import InputOptions
 from nn.data.read.reader import Guess, Head, RawBatch, Reader
 from nn.data.read.table import Dialect, Table
 from nn.data.read.text_file import (
+    BACKSLASH,
     DELIMITERS,
     delimiter_advice,
     needs_backslashes,

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
 from typing import BinaryIO, NamedTuple, cast
 
@@ -17,7 +18,6 @@ from guagua_py.storage import Storage
 from guagua_py.storage.compression import open_inflated
 from guagua_py.storage.lines import MAX_LINE_BYTES, LineReader, LineTooLongError, count_lines
 from nn.data.columns import KEY_NAME, NO_BREAK_SPACES, as_number
-from nn.data.read.escapes import BACKSLASH, escape_advice, has_backslashed_quote, without_escapes
 from nn.data.read.table import Dialect
 
 csv.field_size_limit(MAX_LINE_BYTES)
@@ -39,6 +39,7 @@ _OTHER_FORMATS = {
     rb"\x1f\x8b|BZh\d1AY|\x28\xb5\x2f\xfd": "compressed, but lacks its suffix (.gz, .bz2 or .zst)",
     rb'(?s).{8}\{"__metadata__"': "a model",
 }
+BACKSLASH = "\\"
 
 
 class Record(NamedTuple):
@@ -247,3 +248,42 @@ class _Recoded:
     def seek(self, offset: int) -> None:
         while self._position < offset and self.read(min(offset - self._position, 1 << 20)):
             pass
+
+
+def without_escapes(block: bytes, dialect: Dialect) -> bytes:
+    """Doubles the quotes that are escaped, as Spark's are. Outside quotes, an escape is text."""
+    if not dialect.escape or not dialect.quote or dialect.escape.encode() not in block:
+        return block
+    quote, escape = dialect.quote.encode(), dialect.escape.encode()
+    field, pair = _patterns(dialect.delimiter.encode(), quote, escape)
+    meanings = {escape + quote: 2 * quote, escape + escape: escape}
+
+    def rewritten(found: re.Match[bytes]) -> bytes:
+        return pair.sub(lambda one: meanings[one[0]], found[0]) if escape in found[0] else found[0]
+
+    return field.sub(rewritten, block)
+
+
+@lru_cache
+def _patterns(*characters: bytes) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    """Returns the patterns of a quoted field, which may still be open, and of an escaped pair."""
+    delimiter, quote, escape = map(re.escape, characters)
+    pair = b"%s(?:%s|%s)" % (escape, quote, escape)
+    start = rb"(?:^|(?<=[\r\n])|(?<=%s)) *+%s" % (delimiter, quote)
+    content = b"(?:%s|%s%s|(?!%s).)*+" % (pair, quote, quote, quote)
+    return re.compile(b"%s%s(?:%s)?" % (start, content, quote), re.DOTALL), re.compile(pair)
+
+
+def has_backslashed_quote(text: bytes, dialect: Dialect) -> bool:
+    # Looking for one byte is many times quicker than looking for two.
+    quote = dialect.quote
+    return bool(quote) and b"\\" in text and f"{BACKSLASH}{quote}".encode() in text
+
+
+def escape_advice(text: bytes, dialect: Dialect) -> str:
+    """Returns a sentence that names the setting, if escapes may be why the text is unreadable."""
+    if not has_backslashed_quote(text, dialect):
+        return ""
+    if dialect.escape:
+        return "If a backslash before a quote is plain text, set guagua.input.escape=none. "
+    return "If a backslash escapes quotes, as in Spark's CSV, set guagua.input.escape=backslash. "

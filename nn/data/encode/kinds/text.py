@@ -12,7 +12,7 @@ from nn.data.cells import AS_TEXT
 from nn.data.columns import Batch, Coded
 from nn.data.encode.kinds.base import ColumnKind, Fitting, Step
 from nn.data.encode.kinds.number import Standard
-from nn.data.profile.texts import TextSummary
+from nn.data.profile.levels import TextSummary
 from nn.data.tokens import BUCKETS, FIRST_PIECE, Tokens, in_chunks
 
 MODELS = "ridge", "means"

@@ -20,7 +20,7 @@ from guagua_py.storage.filesystem import FileStatus
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.paths import has_scheme
 from guagua_py.wire import Json
-from nn.data.read.deletes import decode_z85
+from nn.data.read.declared import decode_z85
 from nn.data.read.source import Snapshot
 from nn.data.read.table import DeclaredColumn
 from nn.data.read.table_files.found import EXPORT_ADVICE, TableFiles, missing_extra, type_of_spark
