@@ -1,4 +1,4 @@
-"""Iteration 1 on Parquet and ORC beside a bare pyarrow read, and a worker's heap in each format."""
+"""Iteration 1 beside a bare read by pyarrow or polars, and a worker's heap in each format."""
 
 import io
 import multiprocessing
@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bench.loading import loader  # It gives polars one thread, so it must precede the others.
+from bench.loading import cpu_seconds, loader  # It gives polars one thread, so it must be first.
 
 # isort: split
 import cramjam
@@ -19,7 +19,7 @@ import pyarrow as pa
 import pyarrow.orc
 import pyarrow.parquet
 
-from bench.common import interleave, peak_megabytes, ratio, row, scratch, seconds, spread
+from bench.common import interleave, peak_megabytes, ratio, row, scratch, spread
 
 BASE_ROWS = 100_000
 LEVELS = {"channel": 4, "country": 60, "merchant_type": 400, "device": 2000}
@@ -96,17 +96,19 @@ WRITERS = {
 }
 
 
-def read_bare(path: Path, columns: list[str]) -> pa.Table:
+def read_bare(path: Path, columns: list[str]) -> pa.Table | pl.DataFrame:
+    if path.suffix == ".avro":
+        return pl.read_avro(path, columns=columns)
     if path.suffix == ".orc":
         return pa.orc.ORCFile(path).read(columns)
     return pa.parquet.ParquetFile(path).read(columns, use_threads=False)
 
 
 def compare_rates(folder: Path, rows: int, columns: list[str]) -> None:
-    row(f"{rows:,} rows, {len(columns)} columns", "pyarrow, s", "Iteration 1, s", "Rate")
-    for kind in ("parquet", "orc"):
+    row(f"{rows:,} rows, {len(columns)} columns", "Bare, s", "Iteration 1, s", "Rate")
+    for kind in ("parquet", "orc", "avro"):
         path = folder / f"{rows}.{kind}"
-        bare = partial(seconds, partial(read_bare, path, columns))
+        bare = partial(cpu_seconds, partial(read_bare, path, columns))
         times = interleave({"bare": bare, "ours": loader(path, rows, SETTINGS)}, 5)
         row(kind, spread(times["bare"]), spread(times["ours"]), ratio(times["bare"], times["ours"]))
 

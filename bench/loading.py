@@ -3,6 +3,7 @@
 import logging
 import os
 import resource
+import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -50,6 +51,12 @@ UNTIDY: dict[str, tuple[Callable[[bytes], bytes], dict[str, Any]]] = {
 }
 
 
+def cpu_seconds(work: Callable[[], object]) -> float:
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 def loader(table: Path, rows: int, values: dict[str, Any]) -> Callable[[], float]:
     """Times a worker's first iteration: parsing with its checks, statistics and the cache."""
     values = values | {"input.dir": table, "nn.output": table.parent / "model", "worker.number": 1}
@@ -59,7 +66,7 @@ def loader(table: Path, rows: int, values: dict[str, Any]) -> Callable[[], float
     def load() -> float:
         with scratch() as cache:
             worker, results = application.worker(plan, 1, cache), []
-            elapsed = seconds(lambda: results.append(worker.compute(1, None, {})))
+            elapsed = cpu_seconds(lambda: results.append(worker.compute(1, None, {})))
         assert sum(count for _, count in results[0].notes["rows"]["train"]) == rows
         return elapsed
 
@@ -70,12 +77,12 @@ def compare_rates(folder: Path, features: int, untidy: bool) -> None:
     rows = write_rows(table := folder / "table", CELLS // features, features)
     schema = {str(n): pl.Float32 for n in range(features + 1)}
     bare = partial(pl.read_csv, table, has_header=False, separator="|", schema=schema)
-    sides = {"polars": partial(seconds, bare), "Tidy": loader(table, rows, {})}
+    sides = {"polars": partial(cpu_seconds, bare), "Tidy": loader(table, rows, {})}
     for name, (edit, values) in UNTIDY.items() if untidy else ():
         (edited := folder / f"table-{len(sides)}").write_bytes(edit(table.read_bytes()))
         sides[name] = loader(edited, rows, values)
     times = interleave(sides, 7)
-    row(f"{rows:,} rows of {features + 1:,} fields", "Seconds", "Rate over polars'")
+    row(f"{rows:,} rows of {features + 1:,} fields", "CPU seconds", "Rate over polars'")
     for name, turns in times.items():
         row(name, spread(turns), ratio(times["polars"], turns))
 

@@ -19,9 +19,8 @@ import numpy as np
 
 from guagua_py.values import TEXTS, joined
 from guagua_py.wire import Array
-from nn.data.amounts import amount, duration
 from nn.data.columns import Coded, Vocabulary, spell, spell_all
-from nn.data.spellings import BOOLEANS, plain_spelling
+from nn.data.spellings import BOOLEANS, amount, duration, plain_spelling
 
 LARGEST = float(np.finfo(np.float32).max)
 

@@ -1,7 +1,7 @@
-"""Recognises one value in its several spellings, such as `007` and `7`, or `true` and `1`."""
+"""Recognises one value in its several spellings, such as `007` and `7`, or `$1,200` and `1200`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -24,6 +24,16 @@ _INFINITY = re.compile(r"\+?(-?inf)(inity)?")
 # Words and plain whole numbers, and so most identifiers, have no plainer spelling.
 _MAY_DIFFER = re.compile(r"(?![1-9][0-9]*\Z)[-+.\d]|(?:true|false|inf|infinity)\Z", re.I).match
 _FLOAT32_DIGITS = 9
+_CURRENCY = r"(?:[A-Z]{0,2}\$|[£¥\u20a0-\u20bf\uffe5]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
+_AROUND_DIGITS = re.compile(r"(\D*?)([.,]?\d(?:.*\d)?)(\D*)", re.ASCII)
+_SIGNS = {"|": "", "+|": "", "-|": "-", "|-": "-", "(|)": "-"}
+# Digits stand in threes, or in India in twos before the last three.
+_GROUPED = r"\d*|[1-9]\d{0,2}([%s'\u2019 ])(?:(?:\d{3}\1)*|(?:\d\d\1)+)\d{3}"
+_WHOLE_PARTS = {".": re.compile(_GROUPED % ","), ",": re.compile(_GROUPED % ".")}
+_DURATION = re.compile(
+    r"(?:(-?\d+) days?,? ?)?(?:([-+]?)(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s?([AP]M)?)?", re.I
+)
+_PLAIN = str.maketrans("\u00a0\u202f\u2212", "  -")
 
 
 @lru_cache(1024)  # Rows that are scored one at a time repeat their categories.
@@ -91,3 +101,34 @@ def respellings(levels: Sequence[str], among: Sequence[str]) -> dict[str, str]:
     by_value = {plain_spelling(level): level for level in levels}
     pairs = ((text, by_value.get(plain_spelling(text), text)) for text in among)
     return {text: level for text, level in pairs if text.casefold() != level.casefold()}
+
+
+def amount(text: str, decimal: str) -> float | None:
+    """Returns the number that the text shows, or None. `5%` is 0.05."""
+    text, currencies = re.subn(_CURRENCY, "", text.translate(_PLAIN).strip(), count=1)
+    if currencies and text.strip() == "-":  # The accounting format shows 0 as `$ -`.
+        return 0.0
+    if not (found := _AROUND_DIGITS.fullmatch(text)):
+        return None
+    before, digits, after = found.groups()
+    sign = _SIGNS.get(f"{before}|{after.replace('%', '', 1)}".replace(" ", ""))
+    whole, _, fraction = digits.partition(decimal)
+    is_number = _WHOLE_PARTS[decimal].fullmatch(whole) and (not fraction or fraction.isdecimal())
+    if sign is None or not is_number:
+        return None
+    whole = re.sub(r"\D", "", whole)
+    return float(f"{sign}0{whole}.{fraction}e{-2 * ('%' in after)}")
+
+
+def currencies(texts: Iterable[str]) -> set[str]:
+    return {sign for text in texts for sign in re.findall(_CURRENCY, text)}
+
+
+def duration(text: str) -> float | None:
+    """Returns the seconds in `2 days 03:41:07`, or those from midnight to `3:41 PM`, or None."""
+    if not text or not (found := _DURATION.fullmatch(text.strip())):
+        return None
+    days, sign, hours, minutes, seconds, half = found.groups("")
+    hour = int(hours) % 12 + 12 * (half.upper() == "PM") if half else int(hours or 0)
+    clock = 3600 * hour + 60 * int(minutes or 0) + float(seconds.replace(",", ".") or 0)
+    return 86_400 * int(days or 0) + (-clock if sign == "-" else clock)

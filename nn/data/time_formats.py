@@ -14,9 +14,9 @@ from math import isfinite
 from statistics import median
 
 from guagua_py.values import quoted
-from nn.data.amounts import duration
 from nn.data.cells import DURATION, CellRules
 from nn.data.columns import Vocabulary
+from nn.data.spellings import duration
 from nn.data.times import EPOCH, EXCEL, UNITS, TimeFormat, parsed_format, time_of
 
 _TRIED, _GLANCED = 2000, 20

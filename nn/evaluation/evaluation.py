@@ -20,7 +20,7 @@ from nn.data.encode.kinds.category import FEW_LEVELS
 from nn.data.profile.levels import MAX_CATEGORIES
 from nn.data.profile.sample import Draws, Sample
 from nn.data.read.bad_rows import no_good_rows
-from nn.data.read.kept import kept_column
+from nn.data.read.source import kept_column
 from nn.data.store.sampling import seed_of
 from nn.evaluation.decisions import USUAL_THRESHOLD
 from nn.evaluation.drift import UnknownCells, drifts_of

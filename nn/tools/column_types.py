@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from guagua_py.errors import InputError
-from nn.data.amounts import amount, currencies
 from nn.data.cells import CellRules
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
@@ -19,6 +18,7 @@ from nn.data.read.options import class_entry
 from nn.data.read.preview import Preview
 from nn.data.read.reader import CellType
 from nn.data.read.schema import is_index, numbered, require_flat
+from nn.data.spellings import amount, currencies
 from nn.tools.advice import Advice
 from nn.tools.identifiers import is_free_text, is_key
 from nn.tools.time_columns import take_times

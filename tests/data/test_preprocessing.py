@@ -77,7 +77,7 @@ def test_a_typeset_cell_trains_as_its_plain_twin():
     fields = [Field("shop", "feature", CATEGORY), Field("y", "label", NUMBER)]
     statistics = empty_statistics(fields)
     statistics.add(batch := Batch(40, {"shop": cells, "y": np.arange(40.0) % 2}))
-    (step,) = fit_encoder(fields, statistics, 40, encoding_options(), 100).steps
+    (step,) = fit_encoder(fields, statistics, 40, encoding_options({}), 100).steps
     assert step.levels == ["D'OR", "d'Or", "l\u2019Est"]
     assert step.apply(batch)[:4].tolist() == [1, 1, 2, 0]
 

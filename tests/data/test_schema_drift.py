@@ -3,7 +3,7 @@
 import polars as pl
 import pytest
 
-from nn.data.read import schema_drift
+from nn.data.read import preview
 from tests.support.jobs import check, cli, train
 
 JOB = {"input.label": "y", "input.header": True, "input.delimiter": ",", "iteration.count": 3}
@@ -50,7 +50,7 @@ def test_a_column_of_other_partitions_is_missing_in_the_selected_ones(write, tmp
 
 
 def test_a_column_is_found_beyond_the_sampled_parts(write, monkeypatch):
-    monkeypatch.setattr(schema_drift, "SAMPLED_PARTS", 2)
+    monkeypatch.setattr(preview, "SAMPLED_PARTS", 2)
     job = write([*[PARTS[0]] * 3, PARTS[2], *[PARTS[0]] * 3])
     assert check(job | {"input.features": "new"}).json["features"][5:8] == [[None], [9], [10]]
     assert check(job).json["feature_names"] == ["a", "old", "new"]

@@ -10,7 +10,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from nn.data.amounts import amount
+from nn.data.spellings import amount
 from tests.support.jobs import FIXTURES, check, cli, train
 
 CSV = {"input.dir": "t.csv", "input.delimiter": ",", "input.header": True, "input.label": "y"}

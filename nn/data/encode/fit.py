@@ -5,18 +5,21 @@ import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from guagua_py.errors import InputError
-from guagua_py.wire import Json
+from guagua_py.wire import Array, Json
+from nn.data.columns import Batch
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field, parts_of
 from nn.data.encode.kinds import NUMBER
 from nn.data.encode.kinds.base import Derived, Fitting, Step
 from nn.data.encode.kinds.category import Levels, is_identifier
+from nn.data.encode.kinds.number import Standard
 from nn.data.encode.kinds.options import EncodingOptions
-from nn.data.encode.kinds.time import is_telling
+from nn.data.encode.kinds.time import Later, Trend, is_telling
 from nn.data.encode.labels import describe_strays, fit_target, label_counts, stray_labels
 from nn.data.profile.levels import LevelSummary
 from nn.data.profile.statistics import Statistics
@@ -161,3 +164,31 @@ def _features(fields: Sequence[Field]) -> list[Field]:
 
 def _inputs(steps: Sequence[Step]) -> int:
     return sum(step.feature(0).size for step in steps)
+
+
+def with_later(encoder: Encoder, column: str, start: float) -> Encoder:
+    """Ends the column's trend at `start`. A column that is no input has none, and gains nothing.
+
+    All rows from then on are `later`, so that they are not taken for the last days of training. The
+    network learns what that means from recent rows that pose as later.
+    """
+    derived = Derived({name for step in encoder.steps for name in encoder.sources(step)})
+    derived.update(encoder.derived)
+    for name, step in encoder.derived.items():
+        if isinstance(step, Trend) and step.column == column:
+            derived[name] = replace(step, last=max(start, step.first))
+            later = Standard(derived.add(f"later({column})", Later(column, start)))
+            return Encoder([later, *encoder.steps], encoder.targets, derived)
+    return encoder
+
+
+def posing_as_later(encoder: Encoder, batch: Batch, column: str, poses: Array) -> Batch:
+    """Returns the batch with the column's trend, in which these rows lie in the future."""
+    columns = dict(batch.columns)
+    steps = {n: s for n, s in encoder.derived.items() if s.column == column}
+    for later in (step for step in steps.values() if isinstance(step, Later)):
+        times = Batch(batch.rows, {column: np.where(poses, later.start, batch.numbers(column))})
+        for name, step in steps.items():
+            if isinstance(step, Trend | Later):
+                columns[name] = step.apply(times).astype(np.float32)
+    return Batch(batch.rows, columns)

@@ -14,7 +14,6 @@ import polars as pl
 from guagua_py.errors import GuaguaError, InputError
 from guagua_py.storage.listing import InputFile
 from guagua_py.wire import Array
-from nn.data.amounts import amount, duration
 from nn.data.cells import CellRules
 from nn.data.columns import Batch, Coded, listed, spell
 from nn.data.encode.field import Field
@@ -22,7 +21,7 @@ from nn.data.encode.kinds import TIME
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.reader import RawBatch
 from nn.data.read.table import Table
-from nn.data.spellings import Categories
+from nn.data.spellings import Categories, amount, duration
 from nn.data.times import TIME_REMEDY
 
 log = logging.getLogger("guagua")

@@ -13,7 +13,8 @@ from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_NUMBERS
-from nn.data.columns import Batch, Coded
+from nn.data.columns import Batch, Coded, Vocabulary
+from nn.data.encode.kinds import ColumnKind
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.declared import read_declared
 from nn.data.read.formats import READERS
@@ -151,3 +152,15 @@ def has_changed(file: InputFile) -> InputError:
 def _is_as_listed(storage: Storage, file: InputFile) -> bool:
     status = storage.status(file.path)
     return bool(status and (status.size, status.modified) == (file.size, file.modified))
+
+
+def kept_column(batch: Batch, table: Table, name: str, kind: ColumnKind) -> Array | Coded:
+    """Parses a column that is read beside a table's fields, such as a segment."""
+    cells = batch.kept[table.keep[Vocabulary(table.keep).find(name)]]
+    values = kind.parse.column(cells, table.dialect.cell_rules(table.dialect.decimal).of(name))
+    if not isinstance(values, Coded) and (is_bad := np.isinf(values)).any():
+        raise InputError(
+            f"The column {name} holds {str(cells[int(is_bad.argmax())])[:60]!r}, which is not a "
+            f"{kind.name}. Fix it, or list it in guagua.input.missing."
+        )
+    return values

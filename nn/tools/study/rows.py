@@ -24,9 +24,9 @@ from nn.data.encode.kinds import CATEGORY, TEXT, TIME
 from nn.data.encode.labels import fit_target
 from nn.data.profile.copies import Census
 from nn.data.profile.statistics import Statistics
-from nn.data.read.kept import kept_column
 from nn.data.read.options import class_entry
 from nn.data.read.schema import kept_names
+from nn.data.read.source import kept_column
 from nn.data.read.table import Table
 from nn.data.store.spool import Spool, Spooled
 from nn.data.times import as_timestamps

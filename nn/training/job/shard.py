@@ -10,7 +10,7 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
-from nn.data.encode.future import posing_as_later
+from nn.data.encode.fit import posing_as_later
 from nn.data.store.cache import map_array, read_batches
 from nn.data.store.sampling import draws, seed_of
 from nn.kernels import Rows

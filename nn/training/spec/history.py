@@ -18,8 +18,8 @@ from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.labels import fit_target, label_counts, label_scale
 from nn.data.history import choice
+from nn.data.history.choice import pruned
 from nn.data.history.columns import HistoryColumn
-from nn.data.history.pruning import pruned
 from nn.data.history.spec import History, folded
 from nn.data.history.stage import Compute, Deal, Dealt, Part, Stage
 from nn.data.history.tables import as_read, label_fields

@@ -9,8 +9,8 @@ import numpy as np
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Arrays
 from nn.data.columns import listed
+from nn.data.encode.fit import with_later
 from nn.data.encode.folds import Units, terms
-from nn.data.encode.future import with_later
 from nn.data.profile.copies import Census, Copies
 from nn.data.profile.statistics import Statistics
 from nn.model.model import Model
