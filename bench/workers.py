@@ -1,11 +1,13 @@
 """`predict` and `evaluate` on workers.
 
-python -m bench.workers speed [ROWS [TURNS]]  two workers beside one, each with one thread
-python -m bench.workers memory [ROWS]         a narrow table, with every heap capped at 1 GB
+python -m bench.workers speed [SECONDS [TURNS]]  two workers beside one, each with one thread, on as
+                                                 many rows as one evaluates in so many seconds
+python -m bench.workers memory [ROWS]            a narrow table, with every heap capped at 1 GB
 """
 
 import contextlib
 import json
+import math
 import os
 import resource
 import shutil
@@ -17,7 +19,7 @@ import numpy as np
 import polars as pl
 import psutil
 
-from bench.common import ROOT, command, peak_megabytes, row, run, scratch, spread
+from bench.common import ROOT, command, peak_megabytes, row, run, scratch
 from guagua_py.launch.local.processes import thread_limits
 from nn.training.in_process import train_frame
 
@@ -32,18 +34,15 @@ def payments(count: int, numbers: int, seed: int) -> pl.DataFrame:
     return pl.DataFrame(inputs).with_columns(shop=shops, fraud=random.random(count) < chance)
 
 
-def prepare(folder: Path, count: int, numbers: int, different: int) -> None:
-    """Writes a default `model`, and `rows` in files of which so many are `different`."""
+def prepare(folder: Path, files: int, numbers: int) -> None:
+    """Writes a default `model`, a `few` rows, and the files of `rows`."""
     job = {"input.label": "fraud", "nn.output": folder / "model", "nn.passes": 2}
     train_frame(payments(50_000, numbers, 0), job)
     payments(1000, numbers, 1).write_parquet(folder / "few")
     (folder / "rows").mkdir()
-    for part in range(count // FILE_ROWS):
-        path = folder / f"rows/{part:04}.parquet"
-        if part < different:
-            payments(FILE_ROWS, numbers, 2 + part).write_parquet(path, row_group_size=100_000)
-        else:
-            os.link(folder / f"rows/{part % different:04}.parquet", path)
+    for part in range(files):
+        rows = payments(FILE_ROWS, numbers, 2 + part)
+        rows.write_parquet(folder / f"rows/{part}.parquet", row_group_size=50_000)
 
 
 def timed(name: str, folder: Path, table: str, workers: int) -> tuple[float, float]:
@@ -57,24 +56,22 @@ def timed(name: str, folder: Path, table: str, workers: int) -> tuple[float, flo
     return spent
 
 
-def speed(count: int = 10_000_000, turns: int = 2) -> None:
+def speed(seconds: int = 25, turns: int = 1) -> None:
     """The critical path is the command's start, and half of its other CPU seconds."""
-    row("Command", "One worker, s", "Two, s", "Ratio", "CPU s of one", "Of two", "Critical path")
     with scratch() as folder:
-        prepare(folder, count, 20, different=2)
+        prepare(folder, 2, 20)
+        start = timed("evaluate", folder, "few", 1)[1]
+        pairs = math.ceil(seconds / (timed("evaluate", folder, "rows", 1)[1] - start))
+        for part in range(2, 2 * pairs):  # Copies cost the same.
+            os.link(folder / f"rows/{part % 2}.parquet", folder / f"rows/{part}.parquet")
+        print(f"{2 * pairs * FILE_ROWS:,} rows of 20 numbers and an identifier")
+        row("Command", "One worker, s", "Two", "Ratio", "CPU s of one", "Of two", "Critical path")
         for name in ("predict", "evaluate"):
-            start = timed(name, folder, "few", 1)[1]
-            times = np.array(
-                [[timed(name, folder, "rows", n) for n in (1, 2)] for _ in range(turns)]
-            )
+            times = [[timed(name, folder, "rows", n) for n in (1, 2)] for _ in range(turns)]
             (wall, cpu), (walls, cpus) = np.median(times, axis=0)
             path = start + (cpus - start) / 2
-            row(
-                name,
-                *(spread(times[:, side, 0].tolist()) for side in (0, 1)),
-                f"{wall / walls:.2f}",
-                *(f"{cpu:.1f}", f"{cpus:.1f}", f"{path:.1f} s, a ratio of {cpu / path:.2f}"),
-            )
+            cells = (f"{one:.2f}" for one in (wall, walls, wall / walls, cpu, cpus))
+            row(name, *cells, f"{path:.2f} s, a ratio of {cpu / path:.2f}")
 
 
 def capped(arguments: list[str], output: Path) -> tuple[float, float]:
@@ -107,7 +104,7 @@ def memory(count: int = 100_000_000) -> None:
         "AUC error",
     )
     with scratch() as folder:
-        prepare(folder, count, 3, different=count)
+        prepare(folder, count // FILE_ROWS, 3)
         more = "--by", "shop", "--champion", "column_2", "--cost", "1,100"
         for flags in (), more:
             arguments = folder / "model", folder / "rows", "--json", "--workers", 2, *flags

@@ -78,7 +78,7 @@ class Order:
             except Exception as error:
                 if raises:
                     raise
-                return failure(error, warnings)
+                return pack({"error": describe(error), "warnings": warnings}, {})
         return pack({"summary": content, "warnings": warnings}, arrays)
 
     def summary_in(self, answer: bytes) -> Any:
@@ -88,10 +88,6 @@ class Order:
         if "error" in content:
             raise revive(content["error"])
         return self.step.from_bundle((content["summary"], arrays))
-
-
-def failure(error: Exception, warnings: list[str]) -> bytes:
-    return pack({"error": describe(error), "warnings": warnings}, {})
 
 
 @contextmanager

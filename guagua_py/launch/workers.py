@@ -12,12 +12,12 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from guagua_py.config import Settings
 from guagua_py.keys import CORES
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits, sigterm_interrupts
-from guagua_py.launch.local.task_process import TaskProcesses
 from guagua_py.launch.tasks import ALWAYS, MOST_WARNINGS, Order
 from guagua_py.passes import Found, Pass, Rows, SplitFiles, Summary, Task
 from guagua_py.storage import Storage, hidden_sibling
@@ -25,6 +25,7 @@ from guagua_py.storage.paths import absolute, has_scheme
 from guagua_py.storage.tokens import TOKENS
 
 if TYPE_CHECKING:
+    from guagua_py.launch.local.task_process import TaskProcesses
     from guagua_py.launch.spark.properties import Properties
     from guagua_py.launch.spark.shipped_files import ShippedFiles
 
@@ -104,13 +105,13 @@ class Workers(ExitStack):
 
     def _answers(self, order: bytes, tasks: list[Task]) -> Iterator[bytes]:
         if self.launcher != "spark":
-            return self._in_order(partial(self._processes.answer, order), tasks)
+            return map(_taken, self._in_order(partial(self._processes.answer, order), tasks))
         from guagua_py.launch.spark.launcher import spark_answers
 
         return spark_answers(*self._spark_session, self.storage, order, tasks)
 
     def _in_order(self, work: Callable[[range], Summary], tasks: list[Task]) -> Iterator[Summary]:
-        """Lets the workers get only a few tasks ahead, since their answers wait in memory."""
+        """Lets the workers get only a few tasks ahead, since their answers take room."""
         pool, pending = ThreadPoolExecutor(self.count), deque[Future[Summary]]()
         let_ctrl_c_end_waits()
         try:
@@ -131,9 +132,12 @@ class Workers(ExitStack):
         return is_new or ALWAYS.keys() <= vars(record).keys()
 
     @cached_property
-    def _processes(self) -> TaskProcesses:
+    def _processes(self) -> "TaskProcesses":
+        from guagua_py.launch.local.task_process import TaskProcesses  # It is slow to import.
+
+        folder = self.folder
         self.enter_context(TOKENS.job())
-        return self.enter_context(closing(TaskProcesses(self.settings, self.count)))
+        return self.enter_context(closing(TaskProcesses(self.settings, self.count, folder)))
 
     @cached_property
     def _spark(self) -> "Properties":
@@ -152,6 +156,12 @@ class Workers(ExitStack):
         paths = [*self._paths, *filter(None, [self._output])]
         shipped = self.enter_context(shipped_files_for(self.settings, paths))
         return self.enter_context(spark_context(self._spark)), shipped
+
+
+def _taken(file: Path) -> bytes:
+    answer = file.read_bytes()
+    file.unlink()
+    return answer
 
 
 def working_folder(settings: Settings, output: str | None, name: str, is_shared: bool) -> str:

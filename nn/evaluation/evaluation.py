@@ -176,7 +176,8 @@ class Measure(Pass[Sides, Measured, Measured]):
 
         for label in range(labels.shape[1]):
             own = of("model", label)
-            parts = {"model": replace(own, segments=None)} | ({"segments": own} if self.by else {})
+            parts = {"model": replace(own, segments=None)}
+            parts |= {"segments": replace(own, costs=None)} if self.by else {}
             for side in list(outputs)[1:]:
                 pair = [replace(x, segments=None, costs=None) for x in (own, of(side, label))]
                 is_paired = ~(np.isnan(own.labels) | np.isnan(pair[1].scores))

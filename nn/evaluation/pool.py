@@ -50,7 +50,7 @@ class Pool:
         self.seen = self.seen[0] + other.seen[0], self.seen[1] + other.seen[1]
         self.bits = min(self.bits, other.bits)
         waiting = sum(map(len, self.rows[1:])) + sum(len(one.labels) for one in self.cells[1:])
-        if waiting > 2 * MOST_ROWS:
+        if waiting > MOST_ROWS:
             self.compact()
         return self
 

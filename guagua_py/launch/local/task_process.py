@@ -7,15 +7,16 @@ import queue
 import subprocess
 import sys
 import threading
-import traceback
+from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 
 from guagua_py.config import PREFIX, Entry, Settings
 from guagua_py.errors import MachineError
 from guagua_py.keys import CORES, FRAMEWORK_KEYS
 from guagua_py.launch.local.child import prepare_process
 from guagua_py.launch.local.processes import how_it_ended, thread_limits
-from guagua_py.launch.tasks import ALWAYS, Order, failure
+from guagua_py.launch.tasks import ALWAYS, Order
 from guagua_py.storage import Storage
 from guagua_py.storage.tokens import TOKENS
 
@@ -41,11 +42,12 @@ class _Process:
                 start_new_session=True,  # Ctrl-C reaches the submitter alone, which stops the rest.
             )
 
-    def answer(self, order: bytes, splits: range) -> bytes:
+    def answer(self, order: bytes, splits: range, path: Path) -> None:
         ours = {PREFIX + key.name for key in FRAMEWORK_KEYS}
         request = {
             "splits": [splits.start, splits.stop],
             "entries": [vars(entry) for entry in self._settings.entries if entry.key in ours],
+            "path": str(path),
             "tokens": TOKENS.lend(),
         }
         try:
@@ -57,7 +59,8 @@ class _Process:
                     f"No answer from a worker in {limit:g} s. If it is only slow, raise "
                     "guagua.iteration.timeout."
                 )
-            return self._pipe.recv_bytes()
+            if cause := self._pipe.recv_bytes().decode():
+                raise MachineError(f"Cannot write {path}: {cause}. See guagua.scratch.dir.")
         except (EOFError, OSError):
             raise _DiedError(how_it_ended(self.close())) from None
 
@@ -75,21 +78,24 @@ class _Process:
 class TaskProcesses:
     """Holds a process for each worker, and replaces one that dies."""
 
-    def __init__(self, settings: Settings, count: int) -> None:
-        self._settings, self._count = settings, count
+    def __init__(self, settings: Settings, count: int, folder: str) -> None:
+        self._settings, self._count, self._folder = settings, count, folder
         self._running: dict[int, _Process] = {}
         self._idle = queue.LifoQueue[int]()
         self._lock, self._is_closed = threading.Lock(), False
         for number in range(count, 0, -1):
             self._idle.put(number)
 
-    def answer(self, order: bytes, splits: range) -> bytes:
+    def answer(self, order: bytes, splits: range) -> Path:
+        """Returns a file, where the answer waits for its turn and takes no memory."""
+        path = Path(self._folder, f"answer-{splits.start}")
         number, limit = self._idle.get_nowait(), self._settings["restart.limit"]
         restarts = 0
         try:
             while True:
                 try:
-                    return self._process(number).answer(order, splits)
+                    self._process(number).answer(order, splits, path)
+                    return path
                 except _DiedError as how:
                     del self._running[number]
                     if restarts == limit or self._is_closed:
@@ -121,7 +127,7 @@ class TaskProcesses:
 
 
 def _end_with_submitter() -> None:
-    sys.stdin.read()
+    os.read(0, 1)
     os._exit(1)
 
 
@@ -132,19 +138,16 @@ def _serve(pipe: Connection) -> None:
         if new:
             settings = Settings(FRAMEWORK_KEYS, (Entry(**entry) for entry in request["entries"]))
             storage, order = Storage(settings, patient=True), Order.from_bytes(new)
-        pipe.send_bytes(order.answer(storage, range(*request["splits"])))
+        try:
+            Path(request["path"]).write_bytes(order.answer(storage, range(*request["splits"])))
+        except OSError as error:
+            pipe.send_bytes(str(error.strerror).encode())
+        else:
+            pipe.send_bytes(b"")
 
 
 if __name__ == "__main__":
     prepare_process(f"{sys.argv[1]}-{sys.argv[2]}")
     threading.Thread(target=_end_with_submitter, daemon=True).start()
-    connection = Connection(int(sys.argv[3]))
-    try:
-        _serve(connection)
-    except (EOFError, ConnectionError):
-        pass
-    except Exception as error:
-        traceback.print_exc()
-        connection.send_bytes(failure(error, []))
-    finally:
-        os._exit(1)
+    with suppress(EOFError, ConnectionError):
+        _serve(Connection(int(sys.argv[3])))
