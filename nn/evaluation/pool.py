@@ -63,7 +63,7 @@ class Pool:
         if not is_kept.all():
             self.cells.append(_as_cells(rows.select(~is_kept)))
         if self.cells:
-            self._regroup(_joined(self.cells))
+            self._regroup()
 
     def outcomes(self) -> Outcomes:
         """Returns the kept rows, and then the cells."""
@@ -77,6 +77,7 @@ class Pool:
         whole = _joined([_as_cells(rows), *self.cells])
         width, is_weighted = 1 + len(rows.term_names), rows.weights is not None
         sums = whole.sums[: width * (1 + is_weighted)].reshape(-1, width, len(whole.labels))
+        sums[:, 1:] /= np.where(sums[:, :1] > 0, sums[:, :1], 1)
         spare = (0, len(whole.labels) - len(rows))
         return Outcomes(
             rows.target,
@@ -89,7 +90,7 @@ class Pool:
             segments=whole.segments,
             counts=sums[0, 0].copy(),
             squares=whole.sums[-1].copy() if is_weighted else None,
-            means=(sums[:, 1:] / np.where(sums[:, :1] > 0, sums[:, :1], 1)).transpose(2, 0, 1),
+            means=sums[:, 1:].transpose(2, 0, 1),
             chances=np.pad(self._chances(rows), spare),
         )
 
@@ -97,8 +98,9 @@ class Pool:
         others, positives = (share_to_keep(count, MOST_ROWS) for count in self.seen)
         return np.where(rows.is_positive, np.float32(positives), np.float32(others))
 
-    def _regroup(self, cells: _Cells) -> None:
+    def _regroup(self) -> None:
         """Joins the cells that are alike, in wider bins if they are still too many."""
+        cells = _joined([part._replace(sums=part.sums[:0]) for part in self.cells])
         known, segments = np.unique(cells.segments, return_inverse=True)
         scores, bins = np.unique(self._binned(cells.scores), return_inverse=True)
         width = int(max(cells.labels.max(), cells.predicted.max())) + 2
@@ -106,14 +108,15 @@ class Pool:
         keys, groups = np.unique(kinds * len(scores) + bins, return_inverse=True)
         members = np.empty(len(keys), np.intp)
         members[groups] = np.arange(len(groups))
-        sums = np.array([np.bincount(groups, line) for line in cells.sums])
+        sums = np.empty((len(self.cells[0].sums), len(keys)))
+        for place, total in enumerate(sums):  # A line at a time, since all would be a large copy.
+            total[:] = np.bincount(groups, np.concatenate([one.sums[place] for one in self.cells]))
         segments, labels, predicted = (part[members] for part in cells[:3])
-        cells = _Cells(segments, labels, predicted, scores[bins[members]], sums)
-        self.cells = [cells]
+        self.cells = [_Cells(segments, labels, predicted, scores[bins[members]], sums)]
         excess = len(keys) / (_MOST_CELLS + _CELLS_OF_A_SEGMENT * len(known))
         if excess > 1 and self.bits and len(scores) > 1:
             self.bits = max(0, self.bits - math.ceil(math.log2(excess)))
-            self._regroup(cells)
+            self._regroup()
 
     def _binned(self, scores: Array) -> Array:
         """Returns the lowest score of each bin. Bins are finest near 0 and near 1."""
@@ -127,10 +130,14 @@ class Pool:
 
 def _as_cells(rows: Outcomes) -> _Cells:
     count, none = len(rows), np.zeros(len(rows), np.int16)
+    width = 1 + len(rows.term_names)
+    sums = np.ones((width if rows.weights is None else 2 * width + 1, count))
     with np.errstate(all="ignore"):  # A row without a label has no terms.
-        sums = np.array([np.ones(count), *map(rows.terms, rows.term_names)])
+        for line, name in zip(sums[1:], rows.term_names, strict=False):
+            line[:] = rows.terms(name)
         if rows.weights is not None:
-            sums = np.vstack([sums, sums * rows.weights, np.square(rows.weights, dtype=float)])
+            np.multiply(sums[:width], rows.weights, out=sums[width:-1])
+            sums[-1] = np.square(rows.weights, dtype=float)
     labels = np.where(np.isnan(rows.labels), -1, rows.labels if rows.target.classes else 0)
     return _Cells(
         none if rows.segments is None else rows.segments,
