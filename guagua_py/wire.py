@@ -132,10 +132,11 @@ def unpack(data: bytes) -> tuple[Json, Arrays]:
         arrays = safetensors.numpy.load(data)
         (size,) = struct.unpack_from("<Q", data)
         if _DESCRIPTION in arrays:
-            content = json.loads(arrays.pop(_DESCRIPTION).tobytes())
+            text = arrays.pop(_DESCRIPTION).tobytes().decode()
         else:
-            content = json.loads(json.loads(data[8 : 8 + size])["__metadata__"]["guagua"])
-        if content["crc32"] != _checksum(json.dumps(content["content"]), arrays):
+            text = json.loads(data[8 : 8 + size])["__metadata__"]["guagua"]
+        content, written = json.loads(text), text[len('{"content": ') : text.rfind(', "crc32"')]
+        if content["crc32"] != _checksum(written, arrays):
             raise FormatError("its checksum does not match")
         return dict(content["content"]), arrays
 

@@ -1,4 +1,5 @@
 import itertools
+import json
 import logging
 from fractions import Fraction
 from unittest import mock
@@ -10,9 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nn.data.columns import Batch, Coded
+from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field, empty_statistics
 from nn.data.encode.fit import fit_encoder, least_inputs
 from nn.data.encode.kinds import CATEGORY, NUMBER
+from nn.data.encode.kinds.category import LevelValues
+from nn.data.encode.kinds.groups import Pairs
 from nn.data.encode.kinds.number import quantile_edges
 from nn.data.store.sampling import draws, shuffled
 from nn.kernels.library import LOOPS, load_library
@@ -80,6 +84,15 @@ def test_a_typeset_cell_trains_as_its_plain_twin():
     (step,) = fit_encoder(fields, statistics, 40, encoding_options({}), 100).steps
     assert step.levels == ["D'OR", "d'Or", "l\u2019Est"]
     assert step.apply(batch)[:4].tolist() == [1, 1, 2, 0]
+
+
+def test_a_packed_encoder_has_the_same_steps():
+    values = np.random.default_rng(0).normal(size=2000).tolist()
+    steps = [LevelValues("x", list(map(str, values)), values), Pairs("a", "b", 3, [*range(2000)])]
+    encoder = Encoder(steps, [Target("y", "regression")])
+    packed = json.loads(json.dumps(encoder.to_json(is_packed=True)))
+    assert "packed" in packed["steps"][0]["values"]
+    assert json.dumps(Encoder.from_json(packed).to_json()) == json.dumps(encoder.to_json())
 
 
 def test_the_largest_mantissas_do_not_overflow():

@@ -28,6 +28,10 @@ from guagua_py.errors import InputError, MachineError
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.compression import open_inflated, zstd
+from nn.data.columns import Batch
+from nn.data.encode.field import Field
+from nn.data.encode.kinds import CATEGORY
+from nn.data.read.bad_rows import BadRows
 from nn.data.read.formats import READERS, reader_of
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
@@ -530,3 +534,34 @@ def test_avro_says_which_calendar_it_has(tmp_path, marks, day):
         schema = {"type": "record", "name": "row", "fields": [field]}
         fastavro.writer(file, schema, [{"day": date(1000, 1, 6)}, {"day": None}], metadata=marks)
     assert cells(tmp_path / "t.avro", "day") == {"day": [day, None]}
+
+
+def test_a_large_parquet_file_gives_few_and_many_values_as_they_are_written(tmp_path):
+    rows = range(30_000)
+    columns = {
+        "few": [("a", None, " b", "NA")[n % 4] for n in rows],
+        "many": [f"card {n * 7919 % 25_000}" for n in rows],
+    }
+    pa.parquet.write_table(pa.table(columns), tmp_path / "t", row_group_size=12_000)
+    settings = configure(NNApplication, {"input.missing": "NA", "input.split.size": 20_000})
+    storage, options = Storage(settings), read_options(InputOptions, settings)
+    preview = preview_table(storage, options, [str(tmp_path / "t")])
+    table = preview.table(
+        preview.names, [Field(x, "feature", CATEGORY) for x in columns], "float32"
+    )
+    source = preview.source(storage, options)
+    assert next(source.read_cells(storage, table))[2].cells.dtypes == [pl.Categorical, pl.String]
+    whole = Batch.joined([batch for _, batch in source.read(storage, table, BadRows(0))])
+    found = {name: x.translate(x.levels, object).tolist() for name, x in whole.columns.items()}
+    assert found == columns | {"few": ["a", "", "b", ""] * 7500}
+
+
+def test_a_bad_row_of_a_small_file_is_named_before_a_later_file_s_damage(tmp_path):
+    for part, cell in enumerate(["1", "2", "x", "4"]):
+        pa.parquet.write_table(pa.table({"y": [0, 1], "a": ["0", cell]}), tmp_path / f"{part}")
+    values = {"input.dir": tmp_path, "nn.output": tmp_path / "_model", "worker.number": 1}
+    application = NNApplication(configure(NNApplication, values))
+    worker = application.worker(application.plan(), 1, tmp_path / "_scratch")
+    (tmp_path / "3").write_bytes((tmp_path / "3").read_bytes()[:-9])
+    with pytest.raises(InputError, match="/2, row 2, column a: 'x' is not a number"):
+        worker.compute(1, None, {})

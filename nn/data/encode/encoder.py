@@ -10,7 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from guagua_py.errors import FormatError, InputError
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array, Json, array_from_json, array_to_json
 from nn.data.columns import Batch, listed
 from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.base import Step
@@ -20,6 +20,7 @@ from nn.data.spellings import Categories
 from nn.kernels.operations import Feature
 
 _STRIP_ROWS = 512  # A transposition of this many rows stays in the cache.
+_LONGEST_LIST = 1000
 AMOUNT_LOSSES = "poisson", "tweedie", "quantile"
 """These decide how a label is scaled and measured, so its `Target` knows of them."""
 
@@ -189,9 +190,17 @@ class Encoder:
     def _appliers(self) -> list[tuple[Callable[..., float], Callable[..., Any]]]:
         return [(step.apply_one, itemgetter(*step.columns)) for step in self.inputs]
 
-    def to_json(self) -> Json:
+    def to_json(self, is_packed: bool = False) -> Json:
+        """A message `is_packed`, since a long list of numbers takes long to write and to parse."""
+
+        def packed(value: Any) -> Any:
+            is_long = is_packed and isinstance(value, list) and len(value) > _LONGEST_LIST
+            is_numeric = is_long and set(map(type, value)) in ({int}, {float})
+            return {"packed": array_to_json(np.array(value))} if is_numeric else value
+
         def stored(step: Step) -> Json:  # `asdict` would copy each of a million levels.
-            return {"kind": step.name} | {one.name: getattr(step, one.name) for one in fields(step)}
+            values = {one.name: packed(getattr(step, one.name)) for one in fields(step)}
+            return {"kind": step.name} | values
 
         content = {
             "steps": [*map(stored, self.steps)],
@@ -207,7 +216,11 @@ class Encoder:
         def build(kind: str, **values: Any) -> Step:
             if kind not in types:
                 raise FormatError(f"this release knows no encoding {kind!r}. Upgrade guagua-py.")
-            return types[kind](**values)
+            return types[kind](**{name: unpacked(value) for name, value in values.items()})
+
+        def unpacked(value: Any) -> Any:
+            is_packed = isinstance(value, dict) and "packed" in value
+            return array_from_json(value["packed"]).tolist() if is_packed else value
 
         steps = [build(**step) for step in content["steps"]]
         derived = {name: build(**step) for name, step in content.get("derived", {}).items()}

@@ -6,6 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 
 import numpy as np
 
@@ -151,9 +152,11 @@ def fit_distributions(fields: Sequence[Field], statistics: Statistics, encoder: 
     for name, step in encoder.level_steps.items():
         if isinstance(summary := statistics.columns.get(name), LevelSummary):
             # A value that occurs once would have been unseen, had its row come later.
-            counts, is_rare = summary.counts(), step.categories.find_all(list(summary), -1) < 0
-            is_rare = (is_rare | (counts == 1)) & np.fromiter(map(bool, summary), bool)
-            unseen = summary.pooled + int(counts[is_rare].sum())
+            counts = summary.counts()
+            recurring = list(filter(None, compress(summary, (counts > 1).tolist())))
+            new = compress(recurring, (step.categories.find_all(recurring, -1) < 0).tolist())
+            once = int((counts == 1).sum()) - (summary[""] == 1)
+            unseen = summary.pooled + once + sum(summary[level] for level in new)
             kept[name] |= {"missing": summary[""], "unseen": unseen}
     return kept
 

@@ -1,5 +1,6 @@
 """Reads Parquet files through pyarrow."""
 
+import os
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -12,7 +13,7 @@ from nn.data.read.reader import CellType, Head, from_julian, is_julian
 # A page or the footer follows the mark, or else the length of an encrypted one.
 _START = re.compile(rb"PAR[1E](\x15|...\0)", re.DOTALL)
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0e-\x1f]")
-_SAMPLE_ROWS = 100
+_SAMPLE_ROWS, _BUFFER_BYTES = 100, 1 << 20
 _FEWEST_CODED_ROWS, _MOST_DICTIONARY_BYTES = 10_000, 1 << 16
 # pandas counts periods from 1970. These are their lengths, as NumPy's units.
 _PERIODS = {"Y-DEC": "Y", "A-DEC": "Y", "Q-DEC": "3M", "M": "M", "D": "D", "h": "h", "min": "m"}
@@ -37,7 +38,8 @@ class _ParquetFile(ColumnarFile):
         self._open = partial(
             pyarrow.parquet.ParquetFile,
             stream,
-            buffer_size=1 << 20,
+            # Each column gets such a buffer, which a small file would only pay for.
+            buffer_size=_BUFFER_BYTES if stream.seek(0, os.SEEK_END) > _BUFFER_BYTES else 0,
             pre_buffer=False,
             page_checksum_verification=True,
             coerce_int96_timestamp_unit="us",  # In nanoseconds, the year 9999 would wrap round.

@@ -173,7 +173,7 @@ class TrainingSpec:
 
     def to_json(self) -> Json:
         content = {
-            "encoder": self.encoder.to_json(),
+            "encoder": self.encoder.to_json(is_packed=True),
             "graph": self.graph.to_json(),
             "flat_spot": self.flat_spot,
             "bags": self.bags,
