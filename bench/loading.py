@@ -81,7 +81,7 @@ def compare_rates(folder: Path, features: int, untidy: bool) -> None:
     for name, (edit, values) in UNTIDY.items() if untidy else ():
         (edited := folder / f"table-{len(sides)}").write_bytes(edit(table.read_bytes()))
         sides[name] = loader(edited, rows, values)
-    times = interleave(sides, 7)
+    times = interleave(sides, 5)
     row(f"{rows:,} rows of {features + 1:,} fields", "CPU seconds", "Rate over polars'")
     for name, turns in times.items():
         row(name, spread(turns), ratio(times["polars"], turns))

@@ -166,7 +166,7 @@ class AvroFile:
 
     @cached_property
     def layout(self) -> Array | None:
-        """Returns the schema as `avro.c` takes it, or None if a type holds itself."""
+        """Returns the schema as `avro.c` takes it, or None if it cannot, as with recursion."""
 
         def numbers(kind: Any) -> list[int]:
             if isinstance(kind, str):
@@ -180,7 +180,7 @@ class AvroFile:
                 body = [kind["size"] if name == "fixed" else len(kind["symbols"])]
             return [_KINDS[name], 2 + len(body), *body]
 
-        with self._decoding("its header"), suppress(RecursionError):
+        with self._decoding("its header"), suppress(RecursionError, KeyError):
             return np.array(numbers(self._schema), np.int64)
         return None
 
