@@ -1,14 +1,12 @@
-"""What `tune` gains, what `select` finds, and the memory of `evaluate` and `report`.
+"""What `tune` gains, and what `select` finds.
 
 python -m bench.review tune TABLE...    # the tables of bench.suite
 python -m bench.review select
-python -m bench.review memory
 """
 
 import json
 import os
 import statistics
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
@@ -16,13 +14,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from bench.common import ROOT, command, interleave, ratio, row, run, scratch, seconds, spread
-from bench.generated import write_parquet
+from bench.common import command, interleave, ratio, row, run, scratch, seconds, spread
 from bench.suite import measure, ours
 
 TRIALS = 30
 COLUMNS, ALONE, PAIRS, WIDE_ROWS = 1000, 12, 4, 50_000
-LONG_ROWS, SEGMENTS = 10_000_000, 500
 
 
 def tune(*tables: str) -> None:
@@ -71,32 +67,8 @@ def select() -> None:
     row(min(found), *map(spread, times.values()), ratio(*times.values()))
 
 
-def peak_and_seconds(arguments: list[str]) -> tuple[str, str]:
-    """GNU time is a small parent, whose own memory cannot show in its child's peak."""
-    timed = ["time", "--format", "%M %e", *arguments]
-    done = subprocess.run(timed, cwd=ROOT, capture_output=True, text=True, check=True)
-    kilobytes, elapsed = done.stderr.split()[-2:]
-    return f"{int(kilobytes) * 1024 / 1e6:.0f}", elapsed
-
-
-def memory() -> None:
-    with scratch() as folder:
-        job = write_parquet(plain := folder / "plain.parquet", LONG_ROWS, 20)
-        number = pl.int_range(pl.len())
-        further = {"segment": number % SEGMENTS, "old": pl.col("x0"), "amount": pl.col("x1").exp()}
-        table, model = folder / "table.parquet", folder / "model"
-        pl.scan_parquet(plain).with_columns(**further).sink_parquet(table)
-        run(command("train", os.devnull, settings=job | {"nn.output": model, "nn.passes": 0.2}))
-        questions = "--by", "segment", "--champion", "old", "-Dguagua.input.weight=amount"
-        row(f"{LONG_ROWS:,} rows", "Peak MB", "Seconds")
-        for name, *output in (["evaluate"], ["report", "-o", folder / "page.html"]):
-            for flags in ((), questions):
-                arguments = command(name, model, table, *output, *flags, settings={})
-                row(" ".join([name, *flags]), *peak_and_seconds(arguments))
-
-
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (tune, select, memory)}
+    parts = {part.__name__: part for part in (tune, select)}
     if sys.argv[1:2] not in ([name] for name in parts):
         sys.exit(__doc__)
     parts[sys.argv[1]](*sys.argv[2:])

@@ -1,10 +1,12 @@
-"""Submits a job: plans it, opens its znodes, supervises its roles and clears up."""
+"""Submits a job: finds its servers, plans it, opens its znodes, supervises it and clears up."""
 
+import logging
 import secrets
 import shutil
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -17,21 +19,25 @@ from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import DONE, SUBMITTER, Lease, read_signals
 from guagua_py.coordination.protocol.lifecycle import open_job, reset_job
 from guagua_py.coordination.store import Store
-from guagua_py.errors import GuaguaError
-from guagua_py.keys import CORES, FRAMEWORK_KEYS
+from guagua_py.coordination.store.credentials import ZooKeeperOptions
+from guagua_py.coordination.store.memory import MemoryServer
+from guagua_py.errors import GuaguaError, InputError
+from guagua_py.keys import CORES, FRAMEWORK_KEYS, IN_MEMORY
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits
 from guagua_py.launch.local.processes import ProcessLauncher
 from guagua_py.launch.local.threads import ThreadLauncher
 from guagua_py.launch.registry import discard_staged_by_dead_jobs, registered
-from guagua_py.launch.roles import Announce
-from guagua_py.launch.roles.launcher import Launcher, supervise
+from guagua_py.launch.roles import Announce, Launcher, session, supervise
 from guagua_py.launch.roles.scratch import new_scratch
-from guagua_py.launch.servers import Servers, choose_servers
 from guagua_py.launch.tasks import class_location
 from guagua_py.launch.teardown import tear_down
+from guagua_py.launch.zookeeper.private import PrivateZooKeeper, find_classpath
+from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
+
+log = logging.getLogger("guagua")
 
 
 def configure(
@@ -102,7 +108,7 @@ def announcer(job: Job, store: Store, listeners: Sequence[Listener]) -> Announce
     return announce
 
 
-def _choose_launcher(job: Job, servers: Servers, scratch: Path, may_fork: bool) -> Launcher:
+def _choose_launcher(job: Job, servers: "Servers", scratch: Path, may_fork: bool) -> Launcher:
     if job.options.launcher == "spark":
         # Other jobs need no pyspark.
         from guagua_py.launch.spark.launcher import SparkLauncher, require_fit
@@ -115,3 +121,51 @@ def _choose_launcher(job: Job, servers: Servers, scratch: Path, may_fork: bool) 
     launcher = ProcessLauncher(location, job.settings.entries, scratch, CORES // job.worker_count)
     launcher.warm_up(job.options.role_names, may_fork)
     return launcher
+
+
+@dataclass(frozen=True)
+class Servers:
+    settings: Settings
+    """These are the job's settings, with `zk.servers` filled in."""
+    private: PrivateZooKeeper | None = None
+    memory: MemoryServer | None = None
+
+    @property
+    def outlive_job(self) -> bool:
+        return not self.private and not self.memory
+
+    def connect(self) -> AbstractContextManager[Store]:
+        """Opens the submitter's session, once a private server has started."""
+        if self.private:
+            self.private.await_ready(read_options(ZooKeeperOptions, self.settings))
+        return session(self.settings, self.memory)
+
+
+def in_memory_by_default(settings: Settings) -> Settings:
+    """Makes a job run on threads in memory, unless its settings name a launcher or servers."""
+    is_chosen = settings.is_given("launcher") or settings["zk.servers"]
+    return settings if is_chosen else settings.with_values({"zk.servers": IN_MEMORY})
+
+
+@contextmanager
+def choose_servers(settings: Settings) -> Iterator[Servers]:
+    """A private server starts in the background, and stops when the block ends."""
+    address = settings["zk.servers"]
+    private = None if address else _start_private()
+    address = private.address if private else address or IN_MEMORY
+    memory = MemoryServer() if address == IN_MEMORY else None
+    try:
+        yield Servers(settings.with_values({"zk.servers": address}), private, memory)
+    finally:
+        if private:
+            private.stop()
+
+
+def _start_private() -> PrivateZooKeeper | None:
+    try:
+        return PrivateZooKeeper(find_classpath())
+    except InputError:
+        raise
+    except (GuaguaError, OSError) as error:
+        log.warning("%s, so this job runs on threads, without ZooKeeper.", error)
+        return None

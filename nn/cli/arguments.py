@@ -91,7 +91,7 @@ def parser() -> argparse.ArgumentParser:
                 metavar="TABLE",
                 help="earlier events, for a model that reads history; or none",
             )
-        if module in ("models", "studies") or name == "check":
+        if module == "studies" or name == "check" or positionals == ("MODEL", "INPUT"):
             sub.add_argument(
                 "--workers",
                 dest="flags",
@@ -162,19 +162,19 @@ def parser() -> argparse.ArgumentParser:
     command(
         "models", "evaluate", "measure a model on a labelled table", "MODEL", "INPUT", json=True
     )
-    sub = command("exchange", "export", "convert a model", "MODEL")
+    sub = command("models", "export", "convert a model", "MODEL")
     sub.add_argument("--format", required=True, choices=["eg", "onnx", "pmml"], type=str.lower)
     sub.add_argument("-o", "--output", required=True, metavar="OUT")
     sub.add_argument(
         "--verify", metavar="INPUT", help="fail unless the export scores these rows alike"
     )
 
-    sub = command("exchange", "import-shifu", "convert a Shifu model set", "FOLDER")
+    sub = command("models", "import-shifu", "convert a Shifu model set", "FOLDER")
     sub.add_argument("-o", "--output", required=True, metavar="MODEL")
     sub.add_argument("--conf", metavar="OUT", help="write the converted configuration here")
     sub = command("models", "report", "write a page about a model", "MODEL", "INPUT")
     sub.add_argument("-o", "--output", required=True, metavar="OUT.html")
-    sub = command("init", "init", "write a configuration for a table", "INPUT")
+    sub = command("configurations", "init", "write a configuration for a table", "INPUT")
     sub.add_argument("--label", required=True, metavar="COL", help="the column to predict")
     sub.add_argument("-o", "--output", metavar="CONF", help="stdout if left out")
     sub = command("training", "pack", "pack this environment for Spark's nodes")

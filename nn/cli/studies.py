@@ -9,9 +9,9 @@ from guagua_py.storage import Storage
 from guagua_py.storage.paths import canonical
 from guagua_py.values import TEXTS
 from guagua_py.wire import Json
+from nn.cli.configurations import amended
 from nn.cli.console import print_json, print_table
 from nn.cli.figures import print_comparison
-from nn.cli.properties import amended
 from nn.cli.training import job_settings
 
 _USUAL_TRIALS = 30

@@ -18,8 +18,7 @@ from nn.data.columns import Batch
 from nn.data.encode.kinds import TEXT
 from nn.data.history.choice import history_hint
 from nn.data.profile.sample import Sample
-from nn.tools.column_checks import preview, suspicion
-from nn.tools.column_strength import strength
+from nn.tools.column_checks import preview, strength, suspicion
 from nn.tools.study.parts import even_starts
 from nn.training.application import NNApplication
 from nn.training.spec.history import HistoryPasses

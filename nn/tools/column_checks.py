@@ -1,19 +1,24 @@
-"""Describes a table's columns, and says which look wrong for a model."""
+"""Judges each column alone: its strength as a scorecard would, and whether it looks wrong."""
 
 from enum import StrEnum
 
 import numpy as np
 
-from guagua_py.wire import Array
+from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, Coded, as_number
 from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import NUMBER
 from nn.data.profile.levels import LevelSummary
 from nn.data.profile.summary import Summary
+from nn.evaluation.drift import stability_index
+from nn.evaluation.metrics import defined
+from nn.evaluation.ranking import Ranking
 from nn.tools.identifiers import is_key
 
 _LEAK = 0.98
+_MOST_LEVELS = 20
+_QUANTILES = np.arange(1, 10) / 10
 
 
 class Suspicion(StrEnum):
@@ -79,3 +84,41 @@ def _explained(
         if min(len(low), len(high)) >= 5 and (low.max() < high.min() or high.max() < low.min()):
             return 1.0
     return explained
+
+
+def strength(column: Array | Coded, labels: Array | None, periods: Array | None) -> Json:
+    """`labels` are 0, 1 or NaN, and `periods` count from 0. Without them, a figure is None."""
+    bins, figures = bins_of(column, _MOST_LEVELS), dict.fromkeys(("iv", "ks", "psi"), None) | Json()
+    is_used = np.bincount(bins) > 0
+
+    def shares(rows: Array) -> Array:
+        """Half a row in each bin keeps a rare one's logarithm in bounds."""
+        counts = np.bincount(bins[rows], minlength=len(is_used))[is_used] + 0.5
+        return counts / counts.sum()
+
+    if labels is not None and (labels == 0).any() and (labels == 1).any():
+        negatives, positives = shares(labels == 0), shares(labels == 1)
+        figures["iv"] = stability_index(negatives, positives)
+        if isinstance(column, Coded):  # Categories have no order but that of their rates.
+            column = (positives / negatives)[np.cumsum(is_used)[bins] - 1]
+        known = ~np.isnan(column + labels)
+        ranking = Ranking.of(column[known], labels[known] == 1, np.ones(known.sum()))
+        figures["ks"] = defined(ranking.ks())
+    if periods is not None and periods.max() > 0:
+        first, *later = (shares(periods == period) for period in range(periods.max() + 1))
+        figures["psi"] = max(stability_index(first, one) for one in later)
+    return figures
+
+
+def bins_of(column: Array | Coded, most_levels: int) -> Array:
+    """Numbers get tenths and a bin for missing cells. The rarest categories share a bin."""
+    if isinstance(column, Coded):
+        ranks = np.argsort(np.argsort(-np.bincount(column.codes), kind="stable"))
+        return np.minimum(ranks, most_levels)[column.codes]
+    present = np.sort(column[~np.isnan(column)])
+    edges = np.unique(present[(_QUANTILES * len(present)).astype(int)]) if len(present) else present
+    # A common value lies between two edges of its own, so rare ones on either side stay apart.
+    sides = np.searchsorted(edges, column, "left") + np.searchsorted(edges, column, "right")
+    is_own = np.bincount(sides)[sides] * 20 > len(column)
+    sides += (sides % 2 == 1) & ~is_own
+    return np.where(np.isnan(column), 2 * len(edges) + 1, sides)

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from guagua_py.errors import InputError
-from nn.data.cells import CellRules
+from nn.data.cells import DURATION, CellRules, with_formats
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
@@ -19,9 +19,10 @@ from nn.data.read.preview import Preview
 from nn.data.read.reader import CellType
 from nn.data.read.schema import is_index, numbered, require_flat
 from nn.data.spellings import amount, currencies
+from nn.data.time_formats import choice_among, find_formats
+from nn.data.times import ISO
 from nn.tools.advice import Advice
 from nn.tools.identifiers import is_free_text, is_key
-from nn.tools.time_columns import take_times
 
 _STRAY_SHARE = 0.02
 _MOST_CODES = 20
@@ -292,3 +293,33 @@ def _join_spellings(advice: Advice, counts: Counter[str]) -> None:
     if len(groups) < len(counts):
         classes = [class_entry(*group) for _, group in sorted(groups.items())]
         advice.propose("input.classes", classes, "A | joins the spellings of one class.")
+
+
+def take_times(advice: Advice, cells: Mapping[str, Counter[str]]) -> list[str]:
+    """Proposes the columns of times and each one's format. Returns the columns that it settles."""
+    options, categories = (
+        advice.options,
+        Vocabulary([*advice.options.categorical, *advice.options.text]),
+    )
+    declared, rules = Vocabulary(options.times), options.dialect.cell_rules(options.decimal)
+    cells = {name: cells[name] for name in cells if categories.find(name) is None}
+    times, formats, settled = [], dict[str, str](), []
+    for name, found in find_formats(cells, rules, options.times).items():
+        is_declared = declared.find(name) is not None or rules.of(name).is_own_format
+        is_duration = found[0].unit == DURATION
+        if options.times and not (is_declared or is_duration):
+            continue
+        settled.append(name)
+        if len(found) > 1:
+            if not is_declared:
+                advice.leave_out(name, choice_among(name, found))
+            continue
+        times += [] if is_duration else [name]
+        formats |= {} if str(found[0]) == ISO else {name: str(found[0])}
+    if formats and (text := with_formats(options.time_format, formats)) != options.time_format:
+        reason = "No other format fits. A duration, or a time of day, is a number of seconds."
+        advice.amend("input.time.format", text, reason)
+    advice.propose(
+        "input.times", times, "These give their trend, cycles and the gaps between them."
+    )
+    return settled

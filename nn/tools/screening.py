@@ -12,7 +12,7 @@ import numpy as np
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Target
-from nn.tools.bins import bins_of
+from nn.tools.column_checks import bins_of
 
 COPY = 0.95
 """Columns whose ranks correlate more than this are near-copies."""

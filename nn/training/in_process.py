@@ -13,8 +13,7 @@ import polars as pl
 from guagua_py.api import Listener
 from guagua_py.errors import InputError
 from guagua_py.launch.roles.scratch import temporary_folder
-from guagua_py.launch.servers import in_memory_by_default
-from guagua_py.launch.submit import configure, run_job
+from guagua_py.launch.submit import configure, in_memory_by_default, run_job
 from guagua_py.storage import Storage
 from nn.data.datasets import DataSet, MultiDataSet, Partitions
 from nn.data.encode.field import Field

@@ -40,6 +40,8 @@ def test_evaluate_gives_the_same_bits(trained, table):
     more = *ASKED, "--compare", trained / "weak", "--json"
     found = on_both("evaluate", trained / "model", table, *more, settings=WEIGHTED).json
     assert found["rows"] == found["compare"]["rows"] == 30_000
+    on_threads = WEIGHTED | {"launcher": "threads", "worker.number": 3}
+    assert cli("evaluate", trained / "model", table, *more, settings=on_threads).json == found
 
 
 @pytest.mark.parametrize("command", ["report", "calibrate"])
@@ -139,10 +141,10 @@ def test_a_sample_is_bounded_and_the_same_however_it_is_merged():
             sample.add(Batch(1000, {"number": numbers, "name": names}), split)
         return sample
 
-    whole, merged = sampled(range(20)), sampled(range(3)).merge(sampled(range(3, 20)))
+    whole, merged = sampled(range(80)), sampled(range(3)).merge(sampled(range(3, 80)))
     np.testing.assert_equal(whole.batch().columns, merged.batch().columns)
     numbers = whole.columns()["number"]
-    assert 500 < len(numbers) < 1000 and numbers.mean() == pytest.approx(10_000, rel=0.1)
+    assert 500 < len(numbers) < 1000 and numbers.mean() == pytest.approx(40_000, rel=0.1)
 
 
 def leaves(content, path=""):

@@ -14,7 +14,7 @@ from pathlib import Path
 from guagua_py.config import Entry
 from guagua_py.errors import revive
 from guagua_py.launch.local.forks import Fork, can_fork, import_for_forks
-from guagua_py.launch.roles.launcher import Died, Event, Events, Failed, Finished, Progress
+from guagua_py.launch.roles import Died, Event, Events, Failed, Finished, Progress
 from guagua_py.storage.tokens import TOKENS
 from guagua_py.wire import Json
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.store import Store
 from guagua_py.coordination.store.memory import MemoryServer
-from guagua_py.launch.roles import new_store, run_launched_role
-from guagua_py.launch.roles.launcher import Events, Failed, Finished, Progress
+from guagua_py.launch.roles import Events, Failed, Finished, Progress, new_store, run_launched_role
 from guagua_py.wire import Json
 
 _STOP_SECONDS = 3

@@ -17,8 +17,7 @@ from guagua_py.coordination.protocol.znodes import Znodes
 from guagua_py.coordination.store import ConflictError
 from guagua_py.errors import GuaguaError
 from guagua_py.launch.local.processes import ProcessLauncher
-from guagua_py.launch.roles import session
-from guagua_py.launch.roles.launcher import Died, Failed, Finished
+from guagua_py.launch.roles import Died, Failed, Finished, session
 from guagua_py.launch.spark.shipped_files import ShippedFiles
 from guagua_py.launch.spark.tasks import TaskLostError, run_tasks, spark_context
 from guagua_py.launch.tasks import kept_warnings

@@ -19,14 +19,12 @@ from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.coordination.store import Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import IN_MEMORY
-from guagua_py.launch.roles import opened_plan, session
-from guagua_py.launch.roles.launcher import Events, Failed, Finished, Progress
+from guagua_py.launch.roles import Events, Failed, Finished, Progress, opened_plan, session
 from guagua_py.launch.spark.driver import RoleTasks
 from guagua_py.launch.spark.properties import SparkOptions
-from guagua_py.launch.spark.remote_driver import run_remotely
+from guagua_py.launch.spark.remote_driver import kill_application, run_remotely
 from guagua_py.launch.spark.shipped_files import ShippedFiles, shipped_files_for
 from guagua_py.launch.spark.tasks import spark_context, spark_properties, stream_tasks
-from guagua_py.launch.spark.yarn import kill_application
 from guagua_py.launch.tasks import Order, class_location
 from guagua_py.options import read_options
 from guagua_py.passes import ByteRange, Task

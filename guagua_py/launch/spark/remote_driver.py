@@ -1,4 +1,4 @@
-"""Starts the driver on YARN with spark-submit, in cluster mode, and waits for its result."""
+"""Starts the driver on YARN with spark-submit, in cluster mode, and ends a YARN application."""
 
 import json
 import logging
@@ -13,12 +13,15 @@ from guagua_py.errors import GuaguaError, MachineError
 from guagua_py.launch.spark.driver import RoleTasks
 from guagua_py.launch.spark.properties import Properties
 from guagua_py.launch.spark.tasks import spark_program
-from guagua_py.launch.spark.yarn import kill_application
 
 log = logging.getLogger("guagua")
 
+
 _SCRIPT = "from guagua_py.launch.spark.driver import main\n\nmain()\n"
 _TIDY_SECONDS = 10
+
+_COMMAND = "org.apache.hadoop.yarn.client.cli.ApplicationCLI"
+_SECONDS = 30
 
 
 def run_remotely(
@@ -79,3 +82,26 @@ class _Output(threading.Thread):
                     log.info("Spark application: %s", self.application)
                 if found := re.search(r'(diagnostics message:|in thread "main") (.*)', line):
                     self.reason = self.reason or found[2]
+
+
+def kill_application(properties: Properties) -> None:
+    """Finds it by its tag, since Spark tells its id only once it has left the queue."""
+    try:
+        listing = _yarn("-list", "-appTags", properties.tag)
+        if applications := re.findall(r"^\s*(application_\d+_\d+)\s", listing, re.MULTILINE):
+            _yarn("-kill", *applications)
+    except subprocess.SubprocessError:
+        log.warning("YARN did not answer. Kill the application tagged %s.", properties.tag)
+
+
+def _yarn(*arguments: str) -> str:
+    command = [spark_program("spark-class"), _COMMAND, "application", *arguments]
+    return subprocess.run(
+        command,
+        capture_output=True,
+        text=True,
+        errors="replace",
+        timeout=_SECONDS,
+        check=True,
+        start_new_session=True,  # A second Ctrl-C must not end it.
+    ).stdout

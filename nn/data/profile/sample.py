@@ -11,6 +11,7 @@ from nn.data.columns import Batch, Coded
 from nn.data.store.sampling import draws, seed_of
 
 _SAMPLE_CELLS = 4_000_000
+_MOST_PARTS = 64
 _DRAW = "\tdraw"  # No column's name starts with a tab.
 
 
@@ -46,20 +47,28 @@ class Sample:
         """Takes in a sample of later rows."""
         if other.parts:
             most = max(1, self.cells // (len(other.parts[0].columns) - 1))
-            self.seen += other.seen
-            share = share_to_keep(self.seen, most)
-            self.parts = [_thinned(part, share) for part in (*self.parts, *other.parts)]
+            before, self.seen = share_to_keep(self.seen, most), self.seen + other.seen
+            if (share := share_to_keep(self.seen, most)) < before:
+                self.parts = [_thinned(part, share) for part in self.parts]
+            self.parts += (_thinned(part, share) for part in other.parts)
+            if len(self.parts) > _MOST_PARTS:
+                self.parts = [self._whole()]
         return self
 
     def batch(self) -> Batch:
-        names = (name for name in self.parts[0].columns if name != _DRAW)
-        columns = {name: _joined([part.columns[name] for part in self.parts]) for name in names}
-        return Batch(sum(part.rows for part in self.parts), columns)
+        whole = self._whole()
+        del whole.columns[_DRAW]
+        return whole
 
     def columns(self) -> dict[str, Array]:
         """Returns the kept rows, with a number in place of each text."""
         columns = self.batch().columns.items()
         return {n: one.codes.astype(float) if isinstance(one, Coded) else one for n, one in columns}
+
+    def _whole(self) -> Batch:
+        names = self.parts[0].columns
+        columns = {name: _joined([part.columns[name] for part in self.parts]) for name in names}
+        return Batch(sum(part.rows for part in self.parts), columns)
 
 
 def _thinned(part: Batch, share: float) -> Batch:

@@ -17,14 +17,12 @@ from nn.data.columns import listed
 from nn.evaluation.comparison import shortfall
 from nn.evaluation.evaluation import Evaluation, Questions
 from nn.evaluation.predictions import require_output
-from nn.evaluation.report.comparison import comparison, validation
-from nn.evaluation.report.decisions import decisions
 from nn.evaluation.report.findings import Findings, examine
 from nn.evaluation.report.history import learning_curves, manifest, timing
 from nn.evaluation.report.inputs import drift, importance, score_drift
 from nn.evaluation.report.markup import section, tag
 from nn.evaluation.report.performance import performance
-from nn.evaluation.report.segments import segments
+from nn.evaluation.report.questions import comparison, decisions, segments, validation
 from nn.model.model import Model
 
 _POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"

@@ -16,8 +16,7 @@ from guagua_py.api import Listener
 from guagua_py.config import PREFIX, Settings
 from guagua_py.errors import BusyError, GuaguaError, InputError, is_resumable
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits, sigterm_interrupts
-from guagua_py.launch.servers import in_memory_by_default
-from guagua_py.launch.submit import run_job
+from guagua_py.launch.submit import in_memory_by_default, run_job
 from guagua_py.launch.workers import Workers, working_folder
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import absolute
