@@ -109,7 +109,7 @@ def compare_rates(folder: Path, rows: int, columns: list[str]) -> None:
     for kind in ("parquet", "orc", "avro"):
         path = folder / f"{rows}.{kind}"
         bare = partial(cpu_seconds, partial(read_bare, path, columns))
-        times = interleave({"bare": bare, "ours": loader(path, rows, SETTINGS)}, 5)
+        times = interleave({"bare": bare, "ours": loader(path, rows, SETTINGS)}, 3)
         row(kind, spread(times["bare"]), spread(times["ours"]), ratio(times["bare"], times["ours"]))
 
 

@@ -58,7 +58,7 @@ def many_columns(folder: Path) -> None:
     random = np.random.default_rng(0)
     frame = pl.DataFrame(random.normal(size=(3000, 1000)).round(4))
     frame.with_columns(fraud=random.integers(0, 2, 3000)).write_csv(table := folder / "wide.csv")
-    train(table, IN_ONE_PROCESS)
+    train(table, IN_ONE_PROCESS | {"iteration.count": 5})
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss >> 10
     row("1,000 columns of 3,000 rows, peak MB", peak)
 

@@ -47,7 +47,8 @@ UNTIDY: dict[str, tuple[Callable[[bytes], bytes], dict[str, Any]]] = {
     ),
     "An empty line in 2,000": (at_times(b"\n"), {}),
     "A short row in 2,000": (at_times(b"1|2\n"), LENIENT),
-    "A bad cell in 2,000 rows": (at_times(b"1" + b"|x" * FEATURES + b"\n"), LENIENT),
+    "A bad cell in 2,000 rows": (at_times(b"1|x" + b"|0" * (FEATURES - 1) + b"\n"), LENIENT),
+    "A row of bad cells in 2,000": (at_times(b"1" + b"|x" * FEATURES + b"\n"), LENIENT),
 }
 
 
@@ -81,7 +82,7 @@ def compare_rates(folder: Path, features: int, untidy: bool) -> None:
     for name, (edit, values) in UNTIDY.items() if untidy else ():
         (edited := folder / f"table-{len(sides)}").write_bytes(edit(table.read_bytes()))
         sides[name] = loader(edited, rows, values)
-    times = interleave(sides, 5)
+    times = interleave(sides, 3)
     row(f"{rows:,} rows of {features + 1:,} fields", "CPU seconds", "Rate over polars'")
     for name, turns in times.items():
         row(name, spread(turns), ratio(times["polars"], turns))

@@ -20,7 +20,7 @@ from nn.data.read.text_file import (
     without_escapes,
 )
 
-_BLOCKS_AS_TEXT = 16
+_BLOCKS_AS_TEXT = 32  # A column with an odd cell is read as text in so many blocks.
 
 
 class Regular(NamedTuple):
@@ -61,7 +61,7 @@ class RegularParser:
         self._markers = padded if padded and not table.verbatim else None
         # A block is likely to be as untidy as the last, and each reading that fails takes time.
         self._had_odd_lines = False
-        self._blocks_as_text = 0
+        self._parsed, self._blocks_as_text = self._numbers, 0
 
     def parse(self, block: bytes) -> Regular | None:
         """Returns None if only the csv module can tell what the block holds."""
@@ -73,20 +73,22 @@ class RegularParser:
         block = without_escapes(block, self._dialect)
         if self._has_stray_quotes(block):
             return None
-        as_text, self._blocks_as_text = self._blocks_as_text > 0, max(self._blocks_as_text - 1, 0)
+        self._blocks_as_text -= 1
+        self._parsed = self._parsed if self._blocks_as_text > 0 else self._numbers
         is_tried = not self._had_odd_lines
-        if is_tried and (frame := self._read(block, as_text)) is not None:
+        if is_tried and (frame := self._read(block, as_text=False)) is not None:
             return Regular(frame, range(frame.height), frame.height, {})
         starts = _line_starts(block)
         odd, count = self._odd_lines(block, starts), len(starts) - 1
         self._had_odd_lines = bool(odd)
         runs = zip([-1, *odd], [*odd, count], strict=True)
         rows = b"".join(memoryview(block)[starts[last + 1] : starts[end]] for last, end in runs)
-        frame = self._read(rows, as_text) if odd or not is_tried else None
-        if frame is None and not as_text and (frame := self._read(rows, True)) is not None:
-            self._blocks_as_text = _BLOCKS_AS_TEXT
+        frame = self._read(rows, as_text=False) if odd or not is_tried else None
         if frame is None:
-            return None
+            if (frame := self._read(rows, as_text=True)) is None:
+                return None
+            self._blocks_as_text = _BLOCKS_AS_TEXT
+            self._parsed = {n: kind for n, kind in self._numbers.items() if _casts(frame[n], kind)}
         starts = _line_starts(written) if self._dialect.escape else starts
         lines = {n: line for n in odd if (line := written[starts[n] : starts[n + 1] - 1])}
         return Regular(frame, np.delete(np.arange(count), odd).tolist(), count, lines)
@@ -137,7 +139,7 @@ class RegularParser:
                 has_header=False,
                 separator=self._dialect.delimiter,
                 quote_char=quote,
-                schema=self._texts if as_text else self._texts | self._numbers,
+                schema=self._texts if as_text else self._texts | self._parsed,
                 null_values=None if as_text else self._markers,
                 decimal_comma=has_commas and not as_text,
                 truncate_ragged_lines=cuts,
@@ -172,6 +174,10 @@ class RegularParser:
         quoted = sum(int(c.str.count_matches(delimiter, literal=True).sum()) for c in texts)
         separating = np.count_nonzero(octets == ord(delimiter)) - quoted
         return bool(separating == frame.height * (frame.width - 1))
+
+
+def _casts(texts: pl.Series, kind: pl.DataType) -> bool:
+    return texts.cast(kind, strict=False).null_count() == texts.null_count()
 
 
 def _with_line_feeds(block: bytes) -> bytes:
