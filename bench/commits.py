@@ -1,5 +1,7 @@
 """Times the rounds of a job that commits to a real HDFS, beside one that commits only twice."""
 
+from typing import Any
+
 import numpy as np
 
 from bench.common import Clock, row, scratch, write_rows, zookeeper
@@ -7,12 +9,20 @@ from guagua_py import configure, run_job
 from nn.training.application import NNApplication
 from sandbox.hdfs import Hdfs
 
-ROUNDS, TURNS = 3000, 3
+SECONDS, TURNS = 30, 2
 INTERVALS = {"About once a second": "1s", "Only the first and the last": "1h"}
 
 
+class Timer(Clock):
+    """Stops the job after `SECONDS` of rounds."""
+
+    def on_iteration(self, iteration: int, figures: dict[str, Any]) -> bool:
+        super().on_iteration(iteration, figures)
+        return self.times[iteration] > self.times[1] + SECONDS
+
+
 def round_seconds(values: dict[str, object]) -> np.ndarray:
-    run_job(NNApplication, configure(NNApplication, values), [clock := Clock()])
+    run_job(NNApplication, configure(NNApplication, values), [clock := Timer()])
     return np.diff(list(clock.times.values()))[5:-1]
 
 
@@ -21,7 +31,7 @@ def main() -> None:
     row(*["---"] * 4)
     with scratch() as folder, zookeeper() as servers:
         hdfs = Hdfs(folder / "hdfs")
-        write_rows(folder / "rows", 2000, 20)
+        write_rows(folder / "rows", 1000, 20)
         values: dict[str, object] = {
             "input.dir": folder / "rows",
             "nn.output": "hdfs:///model",
@@ -31,8 +41,9 @@ def main() -> None:
             "transport": "direct",
             "nn.preset": "guagua",
             "nn.input.nodes": 20,
-            "nn.hidden.nodes": 200,
-            "iteration.count": ROUNDS,
+            "nn.hidden.nodes": 20,
+            "iteration.count": 10**6,
+            "stop.convergence.interval": 10**7,
         }
         try:
             hdfs.start()
