@@ -53,23 +53,23 @@ class Cut:
 SAFEGUARDS = {
     "every write checks the lease": (
         Cut(Lease.commit, "in self._proofs", "in self._proofs[1:]"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 675),
+        (Star, "zookeeper", Violation.WRONG_FILES, 1825),
     ),
     "a writer proves its lease before it renames": (
         Cut(outputs.publish_file, "yield from lease.commit([])", "pass"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 1185),
+        (Star, "zookeeper", Violation.WRONG_FILES, 1825),
     ),
     "a successor deletes staged files": (
         Cut(outputs.discard_staged, "for path in staged", "for path in ()"),
-        (Star, "zookeeper", Violation.WRONG_FILES, 816),
+        (Star, "zookeeper", Violation.WRONG_FILES, 913),
     ),
     "a successor deletes what is half written": (
         Cut(MasterRole._resume, "yield from sweep(znodes, self.lease, self.iteration)", "pass"),
-        (Star, "zookeeper", Violation.NEEDLESS_FAILURE, 34),
+        (Star, "zookeeper", Violation.NEEDLESS_FAILURE, 61),
     ),
     "a worker's writes check the roster": (
         Cut(Lease.commit, "in self._proofs", "in self._proofs[:1]"),
-        (Elastic, "zookeeper", Violation.OTHER_MODEL, 416),
+        (Elastic, "zookeeper", Violation.OTHER_MODEL, 1186),
     ),
     "results go with their roster": (
         Cut(Roster.open, "[*outdated, posting]", "[posting]"),
@@ -81,15 +81,15 @@ SAFEGUARDS = {
     ),
     "a full disk only skips a checkpoint": (
         Cut(MasterRole._checkpoint, "except WriteError", "except ()"),
-        (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 94),
+        (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 137),
     ),
     "a job that could not write keeps its znodes": (
         Cut(teardown._end, "if store_lasts and (", "if False and ("),
-        (Star, "zookeeper", Violation.LOST_PROGRESS, 1),
+        (Star, "zookeeper", Violation.LOST_PROGRESS, 33),
     ),
     "a rerun takes the newer of the two files": (
         Cut(lifecycle._read_checkpoint, "return max(", "return min("),
-        (Elastic, "direct", Violation.LOST_PROGRESS, 201),
+        (Elastic, "direct", Violation.LOST_PROGRESS, 261),
     ),
     "the commit file is written before its znode": (
         Cut(
@@ -105,19 +105,19 @@ SAFEGUARDS = {
         Cut(
             MasterRole.serve, "while self.background.is_busy:", "while self.background.__init__():"
         ),
-        (Star, "direct", Violation.WRONG_FILES, 24),
+        (Star, "direct", Violation.WRONG_FILES, 1963),
     ),
     "a job that resumes at its last commit keeps the state's znode": (
         Cut(snapshots.commit_to_file, "if iteration == latest", "if False"),
-        (Lenient, "direct", Violation.NEEDLESS_FAILURE, 20),
+        (Lenient, "direct", Violation.NEEDLESS_FAILURE, 130),
     ),
     "a result needs the awaited ticket": (
         Cut(Hub.take, " and message.ticket == ticket", ""),
-        (Tree, "direct", Violation.OTHER_MODEL, 7),
+        (Tree, "direct", Violation.OTHER_MODEL, 8),
     ),
     "a ticket admits one result": (
         Cut(Hub._give, "next(self._tickets)", "1"),
-        (Asynchronous, "direct", Violation.APPLIED_TWICE, 319),
+        (Asynchronous, "direct", Violation.APPLIED_TWICE, 343),
     ),
     "a straggler's result is dropped": (
         Cut(Hub.take, "self._role.job.takes_pushes(task.iteration)", "True"),
@@ -125,19 +125,19 @@ SAFEGUARDS = {
     ),
     "a lost task or result is asked for again": (
         Cut(_DirectWorker._take, "message.ticket not in (0, self._ticket)", "False"),
-        (Star, "direct", Violation.STALL, 8),
+        (Star, "direct", Violation.STALL, 9),
     ),
     "a worker follows a parent that comes back on the same port": (
         Cut(_DirectWorker._look, "advert != self._advert", "self._advert is None"),
-        (Star, "direct", Violation.NEEDLESS_FAILURE, 5),
+        (Star, "direct", Violation.NEEDLESS_FAILURE, 12),
     ),
     "the link's key depends on the roster": (
         Cut(open_link, " + role.roster.node", ""),
-        (Elastic, "direct", Violation.OTHER_MODEL, 1007),
+        (Elastic, "direct", Violation.OTHER_MODEL, 1044),
     ),
     "the master heeds complaints": (
         Cut(DirectRounds.collect, "yield from hub.require_contact(quorum.present)", "pass"),
-        (Star, "direct", Violation.UNREPORTED_BLOCK, 6),
+        (Star, "direct", Violation.UNREPORTED_BLOCK, 37),
     ),
     "a worker heeds its children's complaints": (
         Cut(
@@ -145,11 +145,11 @@ SAFEGUARDS = {
             "yield from self._hub.require_contact(self._quorum.present)",
             "pass",
         ),
-        (Tree, "direct", Violation.UNREPORTED_BLOCK, 81),
+        (Tree, "direct", Violation.UNREPORTED_BLOCK, 86),
     ),
     "a worker withdraws its complaint before it computes": (
         Cut(_DirectWorker._take, "yield from self._complain(False)", "pass"),
-        (Star, "direct", Violation.NEEDLESS_FAILURE, 42),
+        (Star, "direct", Violation.NEEDLESS_FAILURE, 47),
     ),
 }
 

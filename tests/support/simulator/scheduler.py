@@ -59,6 +59,8 @@ class Scheduler:
     def __init__(self, chance):
         self.chance, self.now = chance, 0.0
         self.server, self.network = MemoryServer(), Network(chance.random() < 0.5)
+        # With quick calls, even a short job has a checkpoint to restore.
+        self._call_seconds = chance.choice(((0,), (0, 0.001, 0.005, 0.05)))
         self.actors, self.timers, self._order = [], [], itertools.count()
 
     def start(self, name, procedure, on_end):
@@ -144,7 +146,7 @@ class Scheduler:
                 return FakeLink(self.network, effect.endpoint)
 
     def _start_call(self, actor, function):
-        """The call ends some time later, if its process still lives. A frozen one's may end too."""
+        """The call ends now or later, if its process still lives. A frozen one's may end too."""
 
         def run():
             try:
@@ -153,7 +155,10 @@ class Scheduler:
                 future.set_exception(error)
 
         future = Future()
-        self.later(self.chance.choice((0, 0, 0.005, 0.05)), run)
+        if seconds := self.chance.choice(self._call_seconds):
+            self.later(seconds, run)
+        else:
+            run()
         return future
 
     def _must_wait(self, actor):
