@@ -15,6 +15,7 @@ from nn.data.profile.summary import Summary
 from nn.data.tokens import MOST_CHARACTERS
 
 MAX_CATEGORIES = 2_000_000
+_MOST_LISTED = 1000
 _BUCKETS, _FULL = 1 << 24, 255
 _TEXT_BUCKETS = 4096
 
@@ -93,21 +94,25 @@ class LevelSummary(Counter[str], Summary):
         return {"missing": self[""], "distinct": distinct, "top": top}
 
     def to_bundle(self, arrays: Arrays) -> Any:
-        """Puts the levels in an array too, so that only their reader has to parse them."""
+        """Puts many levels in arrays, so that only their reader has to parse them."""
         name = f"levels{len(arrays)}"
-        arrays[name] = np.frombuffer(json.dumps(list(self)).encode(), np.uint8)
-        arrays[f"{name}/counts"] = self.counts()
+        if is_long := len(self) > _MOST_LISTED:
+            arrays[f"{name}/texts"] = np.frombuffer(json.dumps(list(self)).encode(), np.uint8)
+            arrays[f"{name}/counts"] = self.counts()
+        counts = name if is_long else dict(self)
         if self.buckets is not None:
-            arrays[f"{name}/buckets"] = self.buckets
-        return [name, self.pooled]
+            arrays[name] = self.buckets
+        return [counts, self.pooled, name if name in arrays else None] if self.pooled else counts
 
     @classmethod
     def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
+        counts, pooled, name = content if isinstance(content, list) else (content, 0, None)
+        if isinstance(counts, str):
+            texts = json.loads(arrays[f"{counts}/texts"].tobytes())
+            counts = zip(texts, arrays[f"{counts}/counts"].tolist(), strict=True)
         summary = cls()
-        name, summary.pooled = content
-        levels, counts = json.loads(arrays[name].tobytes()), arrays[f"{name}/counts"].tolist()
-        dict.update(summary, zip(levels, counts, strict=True))
-        summary.buckets = arrays.get(f"{name}/buckets")
+        dict.update(summary, counts)
+        summary.pooled, summary.buckets = pooled, name and arrays[name]
         return summary
 
 
