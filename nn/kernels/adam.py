@@ -15,6 +15,8 @@ class AdamRule(NamedTuple):
     decay: float
     l1: float
     l2: float
+    is_muon: bool = False
+    """The hidden layers then take Muon's steps."""
 
 
 class Adam(Structure):

@@ -4,6 +4,7 @@ An encoded row starts with its features, and ends with its targets and its weigh
 gradients point downhill, as in Encog.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -252,6 +253,17 @@ class Program:
         for number, matrix in enumerate(matrix for op, matrix in pairs if isinstance(op, Affine)):
             matrix[:, -1 if self.penalises_all or not number else 0 :] = 0
         return mask
+
+    @cached_property
+    def hidden_layers(self) -> list[tuple[slice, tuple[int, int]]]:
+        """Returns where each hidden layer's matrix lies among the weights, and its shape."""
+        layers, end, outputs = [], self.weight_count, {head.place for head in self.heads}
+        for place, op in enumerate(self.operations):
+            start = end - math.prod(op.weight_shape)
+            if isinstance(op, Affine) and place not in outputs:
+                layers.append((slice(start, end), op.weight_shape))
+            end = start
+        return layers
 
     def layer(self, head: Head) -> Affine:
         layer = self.operations[head.place]

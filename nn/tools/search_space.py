@@ -20,7 +20,7 @@ class SearchSpace:
             "nn.learning.rate": (rate, FloatDistribution(rate / 4, rate * 4, log=True)),
             "nn.dropout": (hyper.dropout, FloatDistribution(0, max(0.25, hyper.dropout))),
         }
-        if settings["nn.algorithm"] == "adamw":
+        if settings["nn.algorithm"] in (None, "adamw", "muon"):
             decay = settings["nn.weight.decay"]
             ranges["nn.weight.decay"] = decay, FloatDistribution(0.01, 4, log=True)
         choices: dict[str, tuple[object, ...]] = {"nn.l1": (1e-6, 1e-5, 1e-4)}
@@ -30,7 +30,8 @@ class SearchSpace:
             choices["encode.bins"] = 3, 8, 24
         if not (settings["nn.init.model"] or settings["nn.graph"]):
             choices["nn.hidden.nodes"] = _LAYERS
-            choices |= {} if settings["nn.monotone"] else {"nn.activation": ("swish",)}
+            other = "relu" if hyper.activation == "swish" else "swish"
+            choices |= {} if settings["nn.monotone"] else {"nn.activation": (other,)}
         ranges |= {k: (None, CategoricalDistribution([None, *v])) for k, v in choices.items()}  # type: ignore[list-item]
         free = {key: one for key, one in ranges.items() if not settings.is_given(key)}
         self.defaults: Json = {key: usual for key, (usual, _) in free.items()}

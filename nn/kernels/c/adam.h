@@ -1,7 +1,7 @@
 /* Takes Adam's step with its penalties. training/optim is its reference. */
 
 typedef struct {
-    double rate, momentum, decay, l1, l2, count;
+    double rate, momentum, decay, l1, l2, is_muon, count;
     const float *is_penalised;
     float *mean, *squares;
 } Adam;
@@ -17,10 +17,14 @@ INLINE Pace pace_of(const Adam *rule) {
                   rule->rate * rule->decay, 1 / (1 - pow(0.999, rule->count))};
 }
 
-/* `gradient` is the downhill mean over the rows. The compiler vectorises the loops around this. */
-INLINE float change_of(Pace p, float weight, float gradient, float is_penalised, float *mean, float *squares) {
+/* `gradient` is the downhill mean over the rows. The compiler vectorises the loops around these two. */
+INLINE float pull_of(Pace p, float weight, float gradient, float is_penalised) {
     const float sign = (weight > 0) - (weight < 0);
-    const float pull = gradient - is_penalised * (p.l1 * sign + p.l2 * weight);
+    return gradient - is_penalised * (p.l1 * sign + p.l2 * weight);
+}
+
+INLINE float change_of(Pace p, float weight, float gradient, float is_penalised, float *mean, float *squares) {
+    const float pull = pull_of(p, weight, gradient, is_penalised);
     /* Read back from memory, these would wait for stores that straddle cache lines. */
     const float first = *mean = p.momentum * *mean + (1 - p.momentum) * pull;
     const float second = *squares = 0.999f * *squares + 0.001f * pull * pull;

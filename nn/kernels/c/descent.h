@@ -4,12 +4,16 @@
 enum { OF_WEIGHTS, OF_MEAN, OF_SQUARES, OF_AVERAGE, OF_SIGNS, VECTORS };
 typedef struct { float *vectors[VECTORS]; const float *is_penalised; } Learned; /* The last two vectors may be NULL. */
 
+INLINE void settle_range(Learned at, long first, long size, float share) {
+    if (at.vectors[OF_SIGNS]) keep_signs(size, at.vectors[OF_SIGNS] + first, at.vectors[OF_WEIGHTS] + first);
+    if (at.vectors[OF_AVERAGE] && share) add_to_average(size, at.vectors[OF_WEIGHTS] + first, share, at.vectors[OF_AVERAGE] + first);
+}
+
 INLINE void step_range(Pace pace, Learned at, long first, long size, const float *gradient, float rows_share, float share) {
     if (rows_share)
         take_step(pace, size, gradient, rows_share, at.is_penalised ? at.is_penalised + first : NULL,
                   at.vectors[OF_WEIGHTS] + first, at.vectors[OF_MEAN] + first, at.vectors[OF_SQUARES] + first);
-    if (at.vectors[OF_SIGNS]) keep_signs(size, at.vectors[OF_SIGNS] + first, at.vectors[OF_WEIGHTS] + first);
-    if (at.vectors[OF_AVERAGE] && share) add_to_average(size, at.vectors[OF_WEIGHTS] + first, share, at.vectors[OF_AVERAGE] + first);
+    settle_range(at, first, size, share);
 }
 
 /* Copies the lookups' part of each vector from Encog's order to the tables' or, if `is_back`, the other way. */

@@ -13,6 +13,7 @@
 #include "passes.h"
 #include "adam.h"
 #include "descent.h"
+#include "muon.h"
 
 /* Tiny values, which saturated units make in plenty, are many times slower unless flushed. */
 #if defined(__x86_64__)
@@ -70,19 +71,24 @@ TARGET void EXPORTED(descend)(const Network *net, float *packed, const Rows *bat
     Learned flat = {{weights, rule->mean, rule->squares, average, signs}, rule->is_penalised}, turned = {{0}};
     for (int v = 0; v < VECTORS; v++)
         if (flat.vectors[v]) turned.vectors[v] = scratch + layout.turned + v * (layout.gradient_size - layout.table);
-    turn_lookups(&block, flat, turned, 0);
+    if (!rule->is_muon) turn_lookups(&block, flat, turned, 0);
     for (const Step *step = steps; step < steps + count; step++, batches++) {
         double sums[2];
         sum_gradient(&block, batches, step->seed, sums);
         totals[0] += sums[0], totals[1] += sums[1];
         rule->count += sums[1] != 0, rule->rate = step->rate;
         const float rows_share = sums[1] ? 1 / sums[1] : 0; /* Rows of no weight make no step. */
-        step_layers(&block, pace_of(rule), flat, packed, rows_share, step->share);
-        step_lookups(&block, pace_of(rule), turned, packed + layout.table, rows_share, step->share);
+        if (rule->is_muon) {
+            step_muon(&block, rule, flat, rows_share, step->share);
+            pack_all(net, &layout, weights, packed);
+        } else {
+            step_layers(&block, pace_of(rule), flat, packed, rows_share, step->share);
+            step_lookups(&block, pace_of(rule), turned, packed + layout.table, rows_share, step->share);
+        }
         if (sums[1])
             step_vectors(&block, batches, step->vector_rate, batches->count / sums[1], weights + layout.flat_size, level_squares);
     }
-    turn_lookups(&block, flat, turned, 1);
+    if (!rule->is_muon) turn_lookups(&block, flat, turned, 1);
     RESTORE_TINY_VALUES;
 }
 

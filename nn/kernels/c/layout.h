@@ -40,6 +40,7 @@ typedef struct {
     long vectors, vectors_size; /* These are the embeddings, as they are in the flat weights. */
     long gradient_size, packed_size, flat_size;
     long last_rows, targets, row_weights, gradient, band, room, turned, vector_errors, scratch_size; /* In the scratch space. */
+    long ahead, whitened, grams; /* Muon's matrices lie there too. */
 } Layout;
 
 /* Strides that are multiples of 512 bytes would crowd a few sets of the cache. */
@@ -111,5 +112,12 @@ static TARGET void lay_out(const Network *net, Layout *layout) {
     layout->room = claim(&scratch, ROOM * LANES);
     layout->turned = claim(&scratch, 5 * (layout->gradient_size - layout->table));
     layout->vector_errors = claim(&scratch, layout->vectors_size);
+    long largest = 0, shorter = 0;
+    for (const Shape *s = layout->shapes; s < layout->shapes + net->depth - 1; s++) {
+        const long size = span_of(s->outputs) * span_of(s->flat_row), side = s->outputs < s->flat_row ? s->outputs : s->flat_row;
+        largest = size > largest ? size : largest, shorter = side > shorter ? side : shorter;
+    }
+    layout->ahead = claim(&scratch, largest), layout->whitened = claim(&scratch, largest);
+    layout->grams = claim(&scratch, 4 * shorter * span_of(shorter));
     layout->scratch_size = scratch;
 }

@@ -102,15 +102,25 @@ static TARGET void pack_all(const Network *net, const Layout *layout, const floa
         sum_weights(at, s->out_span, s->outputs, table, table);
 }
 
-/* Writes the gradient as doubles in Encog's order, by way of `lines`. It overwrites `gradient`. */
-static TARGET void unpack_all(const Network *net, const Layout *layout, float *gradient, float *lines, double *flat) {
+static TARGET void sum_table_gradients(const Network *net, const Layout *layout, float *gradient) {
     const Shape *s = layout->shapes;
     float *table = gradient + layout->table;
     for (const Lookup *at = net->lookups; at < net->lookups + net->lookup_count; table += (at++->size + 1) * s->out_span)
         sum_gradients(at, s->out_span, s->outputs, table);
+}
+
+/* Unpacks a band with its lookups, once `sum_table_gradients` has run. */
+static TARGET void unpack_whole(const Network *net, const Layout *layout, const Band *band, const float *gradient, float *lines) {
+    const Shape *s = layout->shapes;
+    unpack(band, gradient, lines);
+    if (band->s == s) gather_lookups(net, s, band->count, gradient + layout->table + band->first, lines + s->inputs);
+}
+
+/* Writes the gradient as doubles in Encog's order, by way of `lines`. It overwrites `gradient`. */
+static TARGET void unpack_all(const Network *net, const Layout *layout, float *gradient, float *lines, double *flat) {
+    sum_table_gradients(net, layout, gradient);
     for (Band band = {0}; next_band(net, layout, &band);) {
-        unpack(&band, gradient, lines);
-        if (band.s == s) gather_lookups(net, s, band.count, gradient + layout->table + band.first, lines + s->inputs);
+        unpack_whole(net, layout, &band, gradient, lines);
         for (long i = 0; i < band.size; i++) flat[band.flat + i] = lines[i];
     }
 }

@@ -9,6 +9,7 @@ from torch import Tensor
 from guagua_py.wire import Array
 from nn.kernels.adam import AdamRule
 from nn.kernels.interface import Step, TrainState
+from nn.kernels.muon import direction
 from nn.kernels.pytorch.network import Network, Strip
 
 
@@ -80,8 +81,11 @@ class Trainees:
         self._squares.lerp_(pull * pull, has_rows.to(kind) * 0.001)
         rate = (step.rate / (1 - rule.momentum**self._count)).to(kind)
         spread = (self._squares / (1 - 0.999**self._count).to(kind)).sqrt() + 1e-8
-        change = rate * self._mean / spread - step.rate * rule.decay * weights
-        weights += torch.where(has_rows, change, 0)
+        change = rate * self._mean / spread
+        for layer, shape in self._network.program.hidden_layers if rule.is_muon else ():
+            ahead = pull[:, layer].lerp(self._mean[:, layer], rule.momentum)
+            change[:, layer] = step.rate * direction(ahead.unflatten(1, shape)).flatten(1)
+        weights += torch.where(has_rows, change - step.rate * rule.decay * weights, 0)
         if self._signs is not None:
             weights.masked_fill_(weights * self._signs < 0, 0)
         if step.share:

@@ -1,5 +1,6 @@
 """Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import repeat
@@ -10,6 +11,7 @@ from guagua_py.config import Settings
 from guagua_py.wire import Array
 from nn.data.store.sampling import seed_of, shuffled
 from nn.kernels import Kernel, Rows
+from nn.kernels.adam import AdamRule
 from nn.kernels.fused import FusedKernel
 from nn.kernels.interface import LaneRound, Step, TrainsLanes, TrainState
 from nn.training.job.learner import Learner
@@ -48,6 +50,7 @@ class Lane(Learner):
         """A worker spends its threads on several lanes at once, and they share its kernel."""
         super().__init__(settings, replace(options, threads=1), spec, shards, number, kernel)
         self.program, self.bag = spec.program, spec.bag_and_shard(number)[0]
+        self.descent = spec.descent(options, self.descent.precision, self.bag)
         self._levels: tuple[object, dict[int, Array]] = None, {}
         self._batch_seed = seed_of(options.seed, "batches", number)
 
@@ -66,18 +69,20 @@ class Lane(Learner):
     def train_all(trainees: Mapping["Lane", TrainState]) -> None:
         """Trains lanes that share a kernel, and all at once if that kernel can."""
         first = next(iter(trainees))
-        kernel, spec, rule = first._kernel, first._spec, first.descent.fused_rule(2)
-        if not (rule and isinstance(kernel, TrainsLanes)):
-            for lane, trainee in trainees.items():
+        kernel, spec = first._kernel, first._spec
+        by_rule: dict[AdamRule, dict[Lane, LaneRound]] = defaultdict(dict)
+        for lane, trainee in trainees.items():
+            if not ((rule := lane.descent.fused_rule(2)) and isinstance(kernel, TrainsLanes)):
                 lane.train(trainee)
-            return
-        rounds = {lane: lane._round(trainee) for lane, trainee in trainees.items()}
-        rounds = {lane: own for lane, own in rounds.items() if own.batch_size}
+            elif (own := lane._round(trainee)).batch_size:
+                by_rule[rule][lane] = own
         usual_batch = (spec.hyper.batch_size or sum(spec.rows["train"])) / spec.hyper.shards
-        totals = kernel.train_lanes(list(rounds.values()), rule, spec.lanes, usual_batch)
-        for (lane, own), sums in zip(rounds.items(), totals, strict=True):
-            lane.loss, lane.weight = sums.tolist()
-            lane.rows = len(own.steps) * own.batch_size
+        for rule, rounds in by_rule.items():
+            assert isinstance(kernel, TrainsLanes)
+            totals = kernel.train_lanes(list(rounds.values()), rule, spec.lanes, usual_batch)
+            for (lane, own), sums in zip(rounds.items(), totals, strict=True):
+                lane.loss, lane.weight = sums.tolist()
+                lane.rows = len(own.steps) * own.batch_size
 
     def train(self, trainee: TrainState) -> None:
         """Takes this round's steps, and leaves the average of their weights if one is wanted."""

@@ -12,7 +12,7 @@ from nn.kernels import KernelOptions, uses_c
 from nn.kernels.adam import AdamRule, step_adam
 from nn.kernels.operations import Program
 from nn.model.monotone import with_signs
-from nn.training.optim.optimizers import OPTIMIZERS, Adam, AdamW
+from nn.training.optim.optimizers import OPTIMIZERS, Adam, AdamW, Muon
 
 _FINAL_SHARE = 0.01
 SCHEDULES: dict[str, Callable[[float], float]] = {
@@ -27,12 +27,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 @dataclass(frozen=True)
 class DescentOptions:
-    algorithm: Annotated[str, "nn.algorithm"]
-    momentum: Annotated[float, "nn.momentum"]
+    momentum: Annotated[float | None, "nn.momentum"]
     weight_decay: Annotated[float, "nn.weight.decay"]
     l2: Annotated[float, "nn.l2"]
     clip: Annotated[float, "nn.gradient.clip"]
-    schedule: Annotated[str, "nn.rate.schedule"]
     warmup: Annotated[int, "nn.rate.warmup"]
     kernel: KernelOptions
 
@@ -42,6 +40,8 @@ class Descent:
     options: DescentOptions
     program: Program
     precision: str
+    algorithm: str
+    schedule: str
     learning_rate: float
     l1: float
     iterations: int
@@ -51,8 +51,9 @@ class Descent:
     """The master applies this across the rounds of lanes."""
 
     def __post_init__(self) -> None:
-        options = self.options
-        self._rule = OPTIMIZERS[options.algorithm](options.momentum, options.weight_decay)
+        options, rule = self.options, OPTIMIZERS[self.algorithm]
+        momentum = rule.usual_momentum if options.momentum is None else options.momentum
+        self._rule = rule(momentum, options.weight_decay, self.program)
         self._is_penalised = self.program.penalised[: self.size]
         # float32 halves the state that is committed with every iteration.
         self._type = "float64" if self._rule.takes_sums else self.precision
@@ -62,7 +63,7 @@ class Descent:
         """Returns the learning rate of an iteration. Iteration 2 makes the first update."""
         progress = min(1.0, (iteration - 2) / max(1, self.iterations - 2))
         warmth = min(1.0, (iteration - 1) / max(1, self.options.warmup))
-        return self.learning_rate * warmth * SCHEDULES[self.options.schedule](progress)
+        return self.learning_rate * warmth * SCHEDULES[self.schedule](progress)
 
     def step(
         self, weights: Array, gradient: Array, rows: float, state: Arrays, iteration: int
@@ -77,7 +78,7 @@ class Descent:
     def _free_step(
         self, weights: Array, gradient: Array, rows: float, state: Arrays, iteration: int
     ) -> tuple[Array, Arrays]:
-        if self._uses_c and (rule := self.fused_rule(iteration)):
+        if self._uses_c and (rule := self.fused_rule(iteration)) and not rule.is_muon:
             return step_adam(rule, self._is_penalised, weights, gradient, rows, state)
         with np.errstate(all="ignore"):  # The master checks what comes out.
             scale = rows if self._rule.takes_sums else 1.0
@@ -92,7 +93,8 @@ class Descent:
         if not isinstance(rule, Adam) or self.options.clip:
             return None
         decay = rule.decay if isinstance(rule, AdamW) else 0.0
-        return AdamRule(self.rate(iteration), rule.momentum, decay, self.l1, self.options.l2)
+        rate, is_muon = self.rate(iteration), isinstance(rule, Muon)
+        return AdamRule(rate, rule.momentum, decay, self.l1, self.options.l2, is_muon)
 
     def _clipped(self, gradient: Array, rows: float) -> Array:
         if not (limit := self.options.clip * rows):

@@ -10,6 +10,8 @@ from typing import ClassVar
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
+from nn.kernels.muon import direction
+from nn.kernels.operations import Program
 
 
 @dataclass(frozen=True)
@@ -18,7 +20,9 @@ class Optimizer:
 
     momentum: float
     decay: float
+    program: Program | None = None
 
+    usual_momentum: ClassVar[float] = 0.9
     default_rate: ClassVar[float | None] = 0.1
     takes_sums: ClassVar[bool] = False
 
@@ -149,8 +153,29 @@ class AdamW(Adam):
         return step - rate * self.decay * weights.astype(step.dtype), state
 
 
+class Muon(AdamW):
+    """Orthogonalises the steps of the hidden layers. All other weights take AdamW's."""
+
+    usual_momentum = 0.95
+
+    def step(
+        self, weights: Array, gradient: Array, state: Arrays, rate: float, rows: float
+    ) -> tuple[Array, Arrays]:
+        assert self.program
+        step, state = super().step(weights, gradient, state, rate, rows)
+        ahead = self.momentum * state["mean"] + (1 - self.momentum) * gradient
+        # A lane leaves the embeddings out, and any other strategy steps all bags at once.
+        size = min(step.size, self.program.weight_count)
+        steps, aheads, bags = (flat.reshape(-1, size) for flat in (step, ahead, weights))
+        for layer, shape in self.program.hidden_layers:
+            change = direction(aheads[:, layer].reshape(-1, *shape)).reshape(len(bags), -1)
+            steps[:, layer] = rate * (change - self.decay * bags[:, layer])
+        return step, state
+
+
 OPTIMIZERS: dict[str, type[Optimizer]] = {
     "adamw": AdamW,
+    "muon": Muon,
     "adam": Adam,
     "sgd": Optimizer,
     "momentum": Momentum,

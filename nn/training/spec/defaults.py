@@ -10,16 +10,19 @@ from nn.training.optim.optimizers import OPTIMIZERS
 
 def output_defaults(settings: Settings) -> dict[str, Any]:
     """Returns the defaults that keep a model within what its file's format can hold."""
-    is_encog = encog.has_suffix(settings["nn.output"] or "")
-    return {"encode.numbers": "zscore", "encode.clip": 0.0, "nn.bags": 1} if is_encog else {}
+    if not encog.has_suffix(settings["nn.output"] or ""):
+        return {}
+    return {"encode.numbers": "zscore", "encode.clip": 0.0, "nn.bags": 1, "nn.activation": "relu"}
 
 
 def with_implied_defaults(settings: Settings) -> Settings:
     defaults = output_defaults(settings)
     if settings["statistics.log"] or settings["statistics.trace"]:
         defaults["statistics.enable"] = True
-    if OPTIMIZERS[settings["nn.algorithm"]].takes_sums:
+    if (algorithm := settings["nn.algorithm"]) and OPTIMIZERS[algorithm].takes_sums:
         defaults["nn.batch.size"] = 0
+    if settings["nn.monotone"]:  # Swish falls before it rises.
+        defaults["nn.activation"] = "relu"
     if settings["nn.graph"] or settings["encode.numbers"] == "none":
         defaults["encode.categories"] = "onehot"
     if settings["encode.categories"] == "embedding":

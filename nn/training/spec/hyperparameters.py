@@ -10,7 +10,7 @@ from nn.training.optim.optimizers import OPTIMIZERS
 from nn.training.spec.options import TrainingOptions
 
 T = TypeVar("T")
-WIDEST_LAYERS = 128, 128, 128
+WIDEST_LAYERS = 256, 64, 64
 _FULL_BATCH_STEPS = 500
 _ROWS_OF_ONE_SHARD, _MOST_SHARDS = 50_000, 64
 # Rounds start short, when a model changes fastest, and grow so that they cost ever less.
@@ -47,6 +47,10 @@ class Hyperparameters:
     """These are the hidden layers, unless a graph or an initial model brings its own."""
     penalises_all: bool = True
     """This is false for the default penalty, which only selects among the inputs."""
+    activation: str = "relu"
+    algorithms: Sequence[str] = ("adamw",)
+    """The bags take these update rules in turn."""
+    rate_schedule: str = "constant"
 
     def steps_after(self, iteration: int) -> int:
         """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
@@ -72,42 +76,53 @@ class _Defaults(NamedTuple):
     """This is the most rows that a shard adds to a batch, up to a thousand batches in a pass."""
     steps: int
     learning_rate: float
-    """This is AdamW's. Each other update rule has its own."""
+    """This is AdamW's and Muon's. Each other update rule has its own."""
     dropout: float
     prior: float
     """The L1 penalty on the first layer is this over the rows."""
     decay: float
     """This is that of the running average, for each step."""
+    activation: str = "relu"
+    algorithms: Sequence[str] = "muon", "adamw"
+    """Muon finds more of a clear signal, and AdamW is misled less by noise. They err apart."""
+    rate_schedule: str = "constant"
 
 
-def _defaults(rows: int, has_classes: bool) -> _Defaults:
+def _defaults(rows: int, classes: int) -> _Defaults:
     """Returns the table's defaults, for every strategy and kernel."""
-    prior = 0.5 if has_classes else 0.1  # An amount's errors are smaller.
+    prior = 0.5 if classes else 0.1  # An amount's errors are smaller.
     if rows >= 4 * _ROWS_OF_ONE_SHARD:
-        return _Defaults([128, 128], 1, 1024, 3000, 0.005, 0.03, prior, 0.99)
+        growth = rows / 1e6
+        layers = [64 * min(max(round(3 * growth**0.25), 2), WIDEST_LAYERS[0] // 64), 64, 64]
+        steps = round(1600 * min(growth, 100) ** 0.25)
+        usual = _Defaults(layers, 1, 2048, steps, 0.01, 0.0, 5 * prior, 0.96)
+        return usual._replace(activation="swish", algorithms=("muon",), rate_schedule="linear")
     if rows >= 10_000:
-        return _Defaults(WIDEST_LAYERS, 1, 512, 8000, 0.003, 0.03, prior, 0.996)
-    if has_classes:  # Several small networks vary less than a large one.
-        return _Defaults([64, 64], 4, 512, 3000, 0.004, 0.03, prior, 0.99)
-    return _Defaults([64, 64], 4, 512, 3000, 0.005, 0.05, prior / 4, 0.99)
+        return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 2500, 0.004, 0.03, prior, 0.99)
+    if classes:
+        return _Defaults([64, 64], 4, 256, 1500, 0.004, 0.03, prior, 0.98)
+    return _Defaults([64, 64], 4, 256, 1500, 0.005, 0.05, prior / 4, 0.98)
 
 
 def choose_hyperparameters(
     options: TrainingOptions,
     rows: int,
     schedule: Schedule,
-    has_classes: bool = True,
+    classes: int = 2,
     noise: float = 1.0,
 ) -> Hyperparameters:
     """`rows` are those that train, and `noise` is an amount's variance in the network's units."""
-    given, descent, usual = options.given, options.descent, _defaults(rows, has_classes)
+    given, descent, usual = options.given, options.descent, _defaults(rows, classes)
     shards = _or(given.shards if schedule.has_lanes else None, _usual_shards(rows))
-    usual_batch = max(min(rows // 32, shards * usual.shard_batch), rows // 1000, 32)
+    usual_batch = max(min(rows // 12, shards * usual.shard_batch), rows // 1000, 32)
     batch_size = _or(given.batch_size, usual_batch)
     if is_full := batch_size == 0:  # Its steps are dear, and have no noise to average or to add to.
         usual = usual._replace(steps=_FULL_BATCH_STEPS, dropout=0.0, prior=0.0, decay=0.0)
-    rate = OPTIMIZERS[descent.algorithm].default_rate or usual.learning_rate
-    if descent.algorithm == "B":  # It steps by sums, which grow with the batch.
+    # Muon is dear where the master takes every step, and only lanes can give each bag its rule.
+    algorithms = usual.algorithms if schedule.has_lanes else ("adamw",)
+    algorithms = (given.algorithm,) if given.algorithm else algorithms
+    rate = OPTIMIZERS[algorithms[0]].default_rate or usual.learning_rate
+    if given.algorithm == "B":  # It steps by sums, which grow with the batch.
         rate /= max(batch_size or rows, 1)
     has_penalty = given.l1 is not None or descent.l2 > 0
 
@@ -133,6 +148,9 @@ def choose_hyperparameters(
         shards=shards if schedule.has_lanes else 1,
         layers=_or(options.network.layers, usual.layers),
         penalises_all=has_penalty,
+        activation=_or(given.activation, usual.activation),
+        algorithms=algorithms,
+        rate_schedule=_or(given.rate_schedule, usual.rate_schedule),
     )
     return _with_rounds(hyper, options, steps) if schedule.has_lanes else hyper
 

@@ -34,14 +34,15 @@ NETWORK_KEYS = (
     Key("nn.graph", TEXT, None,
         "A TOML or JSON file that describes a graph network, in place of the layers.",
         operational=True),
-    Key("nn.activation", _ACTIVATION, "relu", "Of the hidden layers."),
+    Key("nn.activation", _ACTIVATION, None,
+        "Of the hidden layers. If unset, `swish` from 200,000 rows, and otherwise `relu`."),
     Key("nn.output.activation", _ACTIVATION, None,
         "If unset, it follows from the loss and the task."),
     Key("nn.monotone", TEXTS, [],
         "Pairs such as `amount:+,age:-`. The score never falls, or never rises, with that column."),
     Key("nn.bags", integer(1, 100), None,
         "Networks trained side by side, whose outputs are averaged. "
-        "If unset, 4 for under 10,000 rows, and otherwise 1."),
+        "If unset, 4 for under 200,000 rows, and otherwise 1."),
     Key("nn.init.model", TEXT, None,
         "A model to go on from. It brings its columns, its network and its preprocessing."),
     Key("nn.seed", integer(0, 2**63 - 1), 0,
@@ -59,19 +60,23 @@ NETWORK_KEYS = (
 )
 
 TRAINING_KEYS = (
-    Key("nn.algorithm", choice(*OPTIMIZERS), "adamw",
-        "The update rule. Java's B, Q, M and R take sums over rows, by default over all of them."),
+    Key("nn.algorithm", choice(*OPTIMIZERS), None,
+        "The update rule. If unset, lanes take `muon` from 200,000 rows, and below that the bags "
+        "take `muon` and `adamw` in turn. Other strategies take `adamw`. "
+        "Java's B, Q, M and R take sums over rows, by default over all of them."),
     Key("nn.learning.rate", POSITIVE, None, "If unset, it follows the rows and the update rule."),
-    Key("nn.rate.schedule", choice(*SCHEDULES), "constant",
-        "How the rate falls to a hundredth over the job."),
+    Key("nn.rate.schedule", choice(*SCHEDULES), None,
+        "How the rate falls to a hundredth over the job. "
+        "If unset, `linear` from 200,000 rows, and otherwise `constant`."),
     Key("nn.rate.warmup", integer(0), 0, "Steps over which the rate first rises from 0."),
     Key("nn.batch.size", integer(0), None,
         "Rows in a step, over all workers. 0 is the full batch. If unset, it grows with the rows."),
     Key("nn.passes", POSITIVE, None,
         "The most passes over the training rows, unless `iteration.count` is set."),
-    Key("nn.momentum", FRACTION, 0.9, "For momentum, nesterov, adam and adamw."),
+    Key("nn.momentum", FRACTION, None,
+        "If unset, 0.95 for muon, and 0.9 for momentum, nesterov, adam and adamw."),
     Key("nn.weight.decay", number(), 0.2,
-        "For adamw: each step shrinks weights by this times the rate."),
+        "For adamw and muon: each step shrinks weights by this times the rate."),
     Key("nn.l1", number(), None,
         "The L1 penalty on the mean loss; biases are exempt. "
         "If this and `nn.l2` are unset, mini-batches have a small one on the first layer."),

@@ -3,7 +3,7 @@
 from guagua_py.config import Settings
 from guagua_py.wire import Json, require_version
 
-PLAN_VERSION = 2
+PLAN_VERSION = 3
 _DEFAULTS_OF_VERSION_1 = {
     "encode.categories": "onehot",
     "encode.max.levels": 500,
@@ -11,6 +11,12 @@ _DEFAULTS_OF_VERSION_1 = {
     "nn.averaging.steps": 16,
     "nn.hidden.nodes": [128, 128],
     "nn.strategy": "gradient_sum",
+}
+_DEFAULTS_OF_VERSION_2 = {
+    "nn.activation": "relu",
+    "nn.algorithm": "adamw",
+    "nn.momentum": 0.9,
+    "nn.rate.schedule": "constant",
 }
 
 
@@ -27,10 +33,9 @@ def plan(details: Json) -> Json:
 
 def kept_defaults(settings: Settings, stored: Json, details: Json) -> Json:
     """Returns the defaults that the job began with, of those keys which are still unset."""
+    earlier = {1: _DEFAULTS_OF_VERSION_1 | _DEFAULTS_OF_VERSION_2, 2: _DEFAULTS_OF_VERSION_2}
     return {
         name: value
-        for name, value in _DEFAULTS_OF_VERSION_1.items()
-        if "version" not in details
-        and not settings.is_given(name)
-        and stored.get(name) == value != settings[name]
+        for name, value in earlier.get(details.get("version", 1), {}).items()
+        if not settings.is_given(name) and stored.get(name) == value != settings[name]
     }

@@ -76,7 +76,7 @@ def choose_graph(
     is_one_head = len(targets) == 1 or tasks in ({"regression"}, {"binary"})
     is_one_head &= len(targets) == 1 or not targets[0].quantiles
     heads = [head] if is_one_head else [head | {"labels": [t.column]} for t in targets]
-    graph = Graph.layered(hyper.layers, network.activation, hyper.dropout, heads)
+    graph = Graph.layered(hyper.layers, hyper.activation, hyper.dropout, heads)
     return _with_embeddings(graph, encoder) if options.encoding.uses_embeddings else graph
 
 

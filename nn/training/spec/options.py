@@ -12,7 +12,6 @@ from nn.training.optim.descent import DescentOptions
 @dataclass(frozen=True)
 class NetworkOptions:
     hidden: Annotated[list[int] | None, "nn.hidden.nodes"]
-    activation: Annotated[str, "nn.activation"]
     loss: Annotated[str | None, "nn.loss"]
     output_activation: Annotated[str | None, "nn.output.activation"]
     inputs: Annotated[int | None, "nn.input.nodes"]
@@ -62,6 +61,9 @@ class GivenHyperparameters:
     shards: Annotated[int | None, "nn.lanes"]
     round_steps: Annotated[int | None, "nn.averaging.steps"]
     outer_momentum: Annotated[float | None, "nn.averaging.outer.momentum"]
+    activation: Annotated[str | None, "nn.activation"]
+    algorithm: Annotated[str | None, "nn.algorithm"]
+    rate_schedule: Annotated[str | None, "nn.rate.schedule"]
     batch_size: Annotated[int | None, "nn.batch.size"]
     learning_rate: Annotated[float | None, "nn.learning.rate"]
     dropout: Annotated[float | None, "nn.dropout"]

@@ -112,13 +112,23 @@ class TrainingSpec:
         signs = weight_signs(program, self.encoder, self.monotone) if self.monotone else None
         return replace(program, signs=signs, penalises_all=self.hyper.penalises_all)
 
-    def descent(self, options: TrainingOptions, precision: str) -> Descent:
+    def descent(self, options: TrainingOptions, precision: str, bag: int = 0) -> Descent:
         """A lane's descent counts steps as iterations, and leaves the embeddings out."""
         hyper, program = self.hyper, self.program
         size = program.dense_count if self.sharding else program.weight_count
         iterations = hyper.steps_after(hyper.iterations) + 1
-        rate, outer = hyper.learning_rate, hyper.outer_momentum
-        return Descent(options.descent, program, precision, rate, hyper.l1, iterations, size, outer)
+        return Descent(
+            options.descent,
+            program,
+            precision,
+            options.given.algorithm or hyper.algorithms[bag % len(hyper.algorithms)],
+            options.given.rate_schedule or hyper.rate_schedule,
+            hyper.learning_rate,
+            hyper.l1,
+            iterations,
+            size,
+            hyper.outer_momentum,
+        )
 
     def draw_weights(self, draw: Callable[[Program, int], Array], seed: int) -> Array:
         seeds = [seed_of(seed, "weights", bag) for bag in range(self.bags)]
@@ -235,7 +245,7 @@ def make_spec(
     if options.rows.negative_rate < 1 and counts:
         share *= 1 - (1 - options.rows.negative_rate) * counts[0] / total
     noise = _noise(encoder.targets[0], statistics)
-    hyper = choose_hyperparameters(options, round(total * share), schedule, bool(counts), noise)
+    hyper = choose_hyperparameters(options, round(total * share), schedule, len(counts), noise)
     hyper = replace(hyper, bags=len(start.bags)) if start else hyper
     class_weights = _class_weights(options.rows.class_weights, encoder.targets[0], counts)
     timeline = None
