@@ -107,7 +107,7 @@ TRANSPORT_KEYS = (
         "of 2 GB under `zookeeper`. Under `lanes`, the first result counts eightfold."),
     _operational("direct.threshold", integer(0, 2**60), 4 << 20, "In bytes. See `transport`."),
     _operational("direct.fanout", integer(2), 8,
-        "The most workers that report to one role. Further ones add up their results in a tree."),
+        "The most workers that report to the master. Further ones add up their results in a tree."),
     _operational("direct.host", TEXT, None,
         "The address that a role listens on. If unset, the one from which it reaches ZooKeeper, "
         "and a Unix socket for roles on the same machine."),

@@ -15,6 +15,7 @@ from guagua_py.wire import Json
 from nn.data.read.table_files import TABLE_PREFIX
 from nn.params import NNParams
 from nn.training.java_preset import JavaPreset
+from nn.training.job import lane_reports
 from nn.training.job.context import JobContext
 from nn.training.job.lane_worker import LaneWorker
 from nn.training.job.master import NNMaster
@@ -57,7 +58,7 @@ class NNApplication(Application[NNParams]):
                 "Every lane counts in every round, so guagua.min.workers.ratio needs another "
                 "guagua.nn.strategy."
             )
-        self.combines = self.strategy.adds_up and self._preset.has_grid
+        self.combines = self.is_elastic or (self.strategy.adds_up and self._preset.has_grid)
 
     @property
     def output_path(self) -> str:
@@ -84,6 +85,8 @@ class NNApplication(Application[NNParams]):
         return migrate.kept_defaults(self.settings, settings, plan.details)
 
     def combine(self, first: NNParams, second: NNParams) -> NNParams:
+        if self.strategy.has_lanes:
+            return lane_reports.combine(first, second)
         return (Report.from_params(first) + Report.from_params(second)).to_params("float64")
 
     def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:

@@ -18,6 +18,7 @@ from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Ramps
 from nn.kernels import Rows, fused, reference
 from nn.kernels.library import usable_instruction_sets
+from nn.kernels.muon import direction
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from nn.training.application import NNApplication
@@ -215,6 +216,37 @@ def test_the_loop_in_c_takes_the_steps_of_the_reference(make_fused, values):
     assert (halfway[1]["mean"] == untouched).all()
 
 
+@pytest.mark.parametrize("layers", [[], [1], [70, 5], [9, 130, 70]])
+def test_muon_in_c_takes_the_steps_of_the_reference(make_fused, layers):
+    encoder = plain_encoder(11, 3, "multiclass", LOOKUPS)
+    program = compile_graph(nn.Graph.layered(layers, "swish", 0.1), encoder)
+    values = {"nn.algorithm": "muon", "nn.kernel": "numpy", "nn.l1": 1e-4, "nn.l2": 1e-3}
+    descent, table = (
+        descent_of(program, values),
+        random_rows(encoder, 600, np.random.default_rng(0)),
+    )
+    parts = np.split(np.arange(600), [0, 200, 200, 400])
+    batches = [(Rows(table, index), seed) for seed, index in enumerate(parts)]
+    start = weights = draw_weights(program, 0)
+    plain, state = NumpyKernel(program), {}
+    for rows, seed in batches:
+        sums = gradient(plain, weights, rows, seed)
+        weights, state = descent.step(weights, sums[:-2], sums[-1], state, 2)
+    reached, *_ = make_fused(program).descend(start, {}, descent.fused_rule(2), batches)
+    assert abs(weights - start).max() > 0.005
+    np.testing.assert_allclose(reached, weights, atol=2e-5)
+
+
+@pytest.mark.parametrize("shape", [(8, 40), (40, 8)])
+def test_muon_keeps_a_gradients_directions_and_evens_out_their_sizes(shape):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), False)
+    evened = direction(left * np.geomspace(1e-5, 2e-7, 8) @ right) / (0.2 * 40**0.5)
+    sizes = left.T @ evened @ right.T
+    np.testing.assert_allclose(sizes, np.diag(np.diag(sizes)), atol=1e-9)
+    assert np.diag(sizes) == pytest.approx(1, abs=0.35)
+    assert not direction(np.zeros(shape)).any()
+
+
 def descents(values):
     """A network, and its descent in C and in NumPy."""
     program = compile_graph(nn.Graph.layered([7], "tanh"), plain_encoder(5, 1, "binary", LOOKUPS))
@@ -224,7 +256,10 @@ def descents(values):
 
 def descent_of(program, values):
     options = read_options(DescentOptions, configure(NNApplication, values))
-    return Descent(options, program, "float32", 0.005, values.get("nn.l1", 0), 3000)
+    algorithm = values.get("nn.algorithm", "adamw")
+    return Descent(
+        options, program, "float32", algorithm, "constant", 0.005, values.get("nn.l1", 0), 3000
+    )
 
 
 @pytest.mark.parametrize("algorithm", ["adam", "adamw"])

@@ -10,6 +10,8 @@ from tests.support.jobs import train, write_table
 
 RECIPE_KEYS = {
     "nn.hidden.nodes": "layers",
+    "nn.activation": "activation",
+    "nn.rate.schedule": "rate_schedule",
     "nn.bags": "bags",
     "nn.batch.size": "batch_size",
     "nn.learning.rate": "learning_rate",
@@ -49,11 +51,11 @@ def test_stating_what_the_job_chose_changes_nothing(default, tmp_path, key):
     ("change", "meant"),
     [
         ({"nn.hidden.nodes": 8}, {"layers"}),
-        ({"nn.algorithm": "adam"}, {"learning_rate"}),
+        ({"nn.algorithm": "adam"}, {"algorithms", "learning_rate"}),
         ({"nn.output.activation": "linear", "nn.loss": "squared"}, set()),
         ({"nn.batch.size": 50}, {"batch_size", "validation_interval", "patience"}),
         ({"iteration.count": 9}, set()),
-        ({"nn.strategy": "gradient_sum"}, set()),
+        ({"nn.strategy": "gradient_sum"}, {"algorithms"}),
     ],
 )
 def test_another_value_leaves_the_other_choices_alone(default, tmp_path, change, meant):

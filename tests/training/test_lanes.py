@@ -22,7 +22,7 @@ SHAPES = [
     {"worker.number": 1, "nn.threads": 3, "transport": "direct"},
     {"worker.number": 2, "transport": "direct"},
     {"worker.number": 3, "nn.threads": 2, "transport": "zookeeper"},
-    {"worker.number": 16},
+    {"worker.number": 16, "transport": "direct", "direct.fanout": 2},
 ]
 
 

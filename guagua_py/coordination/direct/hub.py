@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from guagua_py.coordination.link import Endpoint, Kind, Link, Message
 from guagua_py.coordination.protocol.effects import Now, Open, Procedure, Read, Send
-from guagua_py.coordination.protocol.job import Job, decode_json, encode_json
+from guagua_py.coordination.protocol.job import decode_json, encode_json
 from guagua_py.coordination.protocol.quorum import Quorum
 from guagua_py.coordination.protocol.role import Role
 from guagua_py.coordination.protocol.znodes import ensure, numbered, prepare_removal
@@ -26,20 +26,29 @@ COMPLAINT_SHARE = 1 / 2
 """Its parent fails the job once it has listened in vain for this much longer."""
 
 
-def _is_deep(job: Job) -> bool:
-    """A deep tree needs combinable results from all workers. Otherwise the master takes each."""
-    return job.application.combines and not job.spares_workers
+def _parents(role: Role) -> dict[int, int]:
+    """Returns each worker's parent, which is 0 for the master.
+
+    A subtree holds the places on the roster that leave one remainder by a power of the fanout.
+    Lanes are dealt by remainders too, so its results are those that combine best.
+    """
+    job, workers = role.job, role.roster.workers
+    parents, fanout = dict.fromkeys(workers, 0), job.options.transport.fanout
+    # A deep tree needs combinable results from all workers.
+    stride = fanout if job.application.combines and not job.is_lenient else len(workers)
+    while stride < len(workers):
+        for place in range(stride, min(stride * fanout, len(workers))):
+            parents[workers[place]] = workers[place % stride]
+        stride *= fanout
+    return parents
 
 
 def parent_of(role: Role, number: int) -> int:
-    return (number - 1) // role.job.options.transport.fanout if _is_deep(role.job) else 0
+    return _parents(role)[number]
 
 
 def children_of(role: Role, number: int) -> Sequence[int]:
-    workers, fanout = role.roster.workers, role.job.options.transport.fanout
-    if _is_deep(role.job):
-        return workers[fanout * number : fanout * (number + 1)]
-    return () if number else workers
+    return [child for child, parent in _parents(role).items() if parent == number]
 
 
 def open_link(role: Role, number: int) -> Procedure[Link]:

@@ -16,8 +16,9 @@ from nn.kernels.interface import TrainsLanes
 from nn.params import NNParams
 from nn.training.job.context import JobContext
 from nn.training.job.lane import Lane
+from nn.training.job.lane_reports import bundle
 from nn.training.job.learner import count_threads
-from nn.training.job.messages import Task, bundle
+from nn.training.job.messages import Task
 from nn.training.job.shard import Shard, ShardWriter
 from nn.training.job.strategy import TrainingWorker
 from nn.training.job.worker import NNWorker, digest
@@ -59,7 +60,7 @@ class LaneWorker(NNWorker):
         with self.stopwatch.phase("computing"):
             by_group = self._pool.map(partial(self._work, iteration, task), filter(None, groups))
             reports = list(chain.from_iterable(by_group))
-        return bundle(reports, self._timing())
+        return bundle(reports, self._spec.hyper.shards, self._timing())
 
     def _open_lanes(self, numbers: list[int]) -> dict[int, TrainingWorker]:
         context, spec = self._context, self._spec

@@ -19,8 +19,9 @@ from nn.model.monotone import with_signs
 from nn.params import NNParams
 from nn.training.job import finish
 from nn.training.job.context import JobContext
+from nn.training.job.lane_reports import unbundle
 from nn.training.job.learner import count_terms, rows_in_a_term
-from nn.training.job.messages import Task, ValidationRequest, mean, unbundle
+from nn.training.job.messages import Task, ValidationRequest, mean
 from nn.training.job.outcome import model_so_far
 from nn.training.job.state import MasterState, Scale
 from nn.training.job.stopping import OUT_OF_TIME, Stopping
@@ -140,7 +141,7 @@ class NNMaster(Master[NNParams]):
         self._constants = last.constants
         state, task = MasterState.from_step(last), Task.from_params(last.result)
         if self._strategy.has_lanes:
-            reports = unbundle(results)
+            reports = unbundle(results, self._spec.hyper.shards)
         else:
             reports = [self._preset.read_report(result, state.weights) for result in results]
         if self._strategy.adds_up:

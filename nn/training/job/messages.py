@@ -3,7 +3,6 @@
 Java's fields come first and the rest is in the trailer, whose names are a stored format.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -93,7 +92,7 @@ class Report:
     timing: Json = field(default_factory=dict)
 
     def __add__(self, other: "Report") -> "Report":
-        """Adds two reports of a strategy that `adds_up`."""
+        """Adds two reports of a strategy that `adds_up`, or all but the arrays of two lanes."""
         validation = self.validation or other.validation
         if (ours := self.validation) and (theirs := other.validation):
             sums = add_up([ours.sums, theirs.sums])
@@ -151,30 +150,6 @@ class Report:
             arrays.get("levels"),
             notes["timing"],
         )
-
-
-def bundle(reports: Sequence[Report], timing: Json) -> NNParams:
-    """Returns the result of a worker that carries lanes, with a report of each in its trailer."""
-    loss, weight = sum(one.loss for one in reports), sum(one.weight for one in reports)
-    params = NNParams(train_error=mean(loss, weight), train_size=sum(one.rows for one in reports))
-    params.notes = {"lanes": [], "timing": timing}
-    for place, report in enumerate(reports):
-        own = report.to_params("float64")
-        params.notes["lanes"].append([own.train_size, own.notes])
-        params.arrays |= in_group(str(place), own.arrays)
-    return params
-
-
-def unbundle(results: Sequence[NNParams]) -> list[Report]:
-    """Returns the lanes' reports in the lanes' order, whichever workers carried them."""
-    reports = [
-        Report.from_params(
-            NNParams(train_size=rows, notes=notes, arrays=group_of(str(place), result.arrays))
-        )
-        for result in results
-        for place, (rows, notes) in enumerate(result.notes["lanes"])
-    ]
-    return sorted(reports, key=lambda report: report.workers)
 
 
 def mean(total: float, weight: float) -> float:

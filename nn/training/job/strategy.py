@@ -35,7 +35,7 @@ class Contribution:
     weight: float = 0.0
     """This is the weight of the rows that were used. It is filled in on the way to the master."""
     workers: int = 1
-    """This many workers' vectors are added up here, which is more than one only under `adds_up`."""
+    """This many workers' vectors are added up here, under `adds_up` or with lanes."""
 
 
 @dataclass(frozen=True)

@@ -83,8 +83,9 @@ class _Defaults(NamedTuple):
     decay: float
     """This is that of the running average, for each step."""
     activation: str = "relu"
-    algorithms: Sequence[str] = "muon", "adamw"
-    """Muon finds more of a clear signal, and AdamW is misled less by noise. They err apart."""
+    algorithms: Sequence[str] = "muon", "adamw", "adamw", "muon"
+    """Muon finds more of a clear signal, and AdamW is misled less by noise. Their mean gains
+    from both. In this order, each of two workers gets one of the slower Muon."""
     rate_schedule: str = "constant"
 
 

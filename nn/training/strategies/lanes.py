@@ -13,6 +13,7 @@ from guagua_py.wire import Array, Arrays
 from nn.kernels.interface import TrainState
 from nn.kernels.operations import Program
 from nn.training.job.lane import Lane
+from nn.training.job.lane_reports import is_dense, marked
 from nn.training.job.learner import Learner
 from nn.training.job.messages import group_of, in_group
 from nn.training.job.strategy import Contribution, Merged, TrainingWorker
@@ -73,18 +74,16 @@ class Lanes(TrainingMaster):
     def merge(
         self, descent: Descent, iteration: int, last: Merged, contributions: Sequence[Contribution]
     ) -> Merged:
-        """Takes a contribution for each lane, bag after bag."""
+        """Takes a contribution for each bag, which is the mean of its lanes."""
         program, dense = descent.program, descent.program.dense_count
         weights = last.weights.astype(np.float32).reshape(-1, program.weight_count)
         squares = np.empty((len(weights), program.level_count), np.float32)
         squares[:] = last.state.get("level_squares", PRIOR_SQUARES)
-        shards, shared, averages = len(contributions) // len(weights), Arrays(), []
+        shared, averages = Arrays(), []
         state = last.state | {"level_squares": squares}
         rate, momentum = self._options.outer_rate, descent.outer_momentum
-        for bag, own in enumerate(weights):
-            lanes = contributions[bag * shards :][:shards]
-            busy = [lane for lane in lanes if lane.weight] or lanes[:1]
-            mean = {name: _mean(busy, name) for name in busy[0].arrays if _is_dense(name)}
+        for bag, (own, lanes) in enumerate(zip(weights, contributions, strict=True)):
+            mean = {name: array for name, array in lanes.arrays.items() if is_dense(name)}
             # After a single step there is no average, and this view stands for the new weights.
             averages.append(mean.pop("average", own[:dense]))
             if momentum or rate != 1:
@@ -93,76 +92,37 @@ class Lanes(TrainingMaster):
                 mean["weights"], state = own[:dense] + step, state | in_group(str(bag), after)
             own[:dense] = mean["weights"]
             trainee = TrainState(own, {}, level_squares=squares[bag])
-            _put_levels(program, trainee, _mean_levels(program, busy))
+            _put_levels(program, trainee, lanes.arrays)
             averages.append(own[dense:])
-            wanted = {place: _union(lanes, f"next/{place}") for place in program.embeddings}
+            wanted = {place: lanes.arrays[f"next/{place}"] for place in program.embeddings}
             shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
         if program.embeddings and "validated" not in state:
-            state["validated"] = _validated_weights(program, contributions, len(weights))
+            state["validated"] = _validated_weights(program, contributions)
+        count = sum(one.workers for one in contributions)
         return Merged(
             weights.ravel(),
             state,
             shared,
             sends_weights=False,
-            status={"workers": len(contributions), "accumulatedUpdates": len(contributions)},
+            status={"workers": count, "accumulatedUpdates": count},
             average=np.concatenate(averages),
             validated=state.get("validated"),
         )
 
 
-def _is_dense(name: str) -> bool:
-    return not name.startswith(("levels/", "vectors/", "next/", "validated/"))
-
-
-def _mean(lanes: Sequence[Contribution], name: str) -> Array:
-    """Weighs the lanes by their rows, and adds them in their own order."""
-    if len(lanes) == 1:
-        return lanes[0].arrays[name]
-    total, mean = sum(lane.weight for lane in lanes), np.zeros_like(lanes[0].arrays[name])
-    with np.errstate(all="ignore"):  # The master checks what comes out.
-        for lane in lanes:
-            mean += lane.arrays[name] * (lane.weight / total)
-    return mean
-
-
-def _mean_levels(program: Program, lanes: Sequence[Contribution]) -> Arrays:
-    """Averages each level over the lanes that touched it, or a rare one would hardly move."""
-    means: Arrays = {}
-    for place, table in program.embeddings.items():
-        marks = means[f"levels/{place}"] = _union(lanes, f"levels/{place}")
-        levels, positions = _marked(marks), np.empty(table.levels, np.int32)
-        positions[levels] = np.arange(len(levels))
-        sums = np.zeros((len(levels), table.width + 1), np.float32)
-        counts = np.zeros(len(levels), np.float32)
-        for lane in lanes:
-            own = positions[_marked(lane.arrays[f"levels/{place}"])]
-            sums[own] += lane.arrays[f"vectors/{place}"]
-            counts[own] += 1
-        means[f"vectors/{place}"] = sums / counts[:, None]
-    return means
-
-
-def _validated_weights(program: Program, lanes: Sequence[Contribution], bags: int) -> Array:
+def _validated_weights(program: Program, bags: Sequence[Contribution]) -> Array:
     marks = np.arange(program.weight_count) < program.dense_count
     for place, table in program.embeddings.items():
-        levels = _marked(_union(lanes, f"validated/{place}"))
+        levels = marked(np.bitwise_or.reduce([bag.arrays[f"validated/{place}"] for bag in bags]))
         table.vectors(marks[program.dense_count :])[levels] = True
-    return np.packbits(np.tile(marks, bags))
-
-
-def _union(lanes: Sequence[Contribution], name: str) -> Array:
-    return np.bitwise_or.reduce([lane.arrays[name] for lane in lanes])
-
-
-def _marked(bits: Array) -> Array:
-    return np.flatnonzero(np.unpackbits(bits).view(bool))
+    return np.packbits(np.tile(marks, len(bags)))
 
 
 def _take_levels(program: Program, trainee: TrainState, wanted: dict[int, Array]) -> Arrays:
     """Returns these levels of each embedding, with a row for each: its vector, then its squares."""
     arrays = {}
     for place, table in program.embeddings.items():
-        arrays[f"levels/{place}"], levels = wanted[place], _marked(wanted[place])
+        arrays[f"levels/{place}"], levels = wanted[place], marked(wanted[place])
         vectors = table.vectors(trainee.weights[program.dense_count :]).take(levels, axis=0)
         squares = table.squares(trainee.level_squares)[levels]
         arrays[f"vectors/{place}"] = np.column_stack([vectors, squares])
@@ -171,6 +131,6 @@ def _take_levels(program: Program, trainee: TrainState, wanted: dict[int, Array]
 
 def _put_levels(program: Program, trainee: TrainState, arrays: Arrays) -> None:
     for place, table in program.embeddings.items():
-        levels, rows = _marked(arrays[f"levels/{place}"]), arrays[f"vectors/{place}"]
+        levels, rows = marked(arrays[f"levels/{place}"]), arrays[f"vectors/{place}"]
         table.vectors(trainee.weights[program.dense_count :])[levels] = rows[:, :-1]
         table.squares(trainee.level_squares)[levels] = rows[:, -1]

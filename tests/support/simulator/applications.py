@@ -154,7 +154,10 @@ class Tree(Star):
 class Elastic(Star):
     """Workers come and go, as under `lanes`."""
 
-    role, is_elastic = LaneHasher, True
+    role, worker_counts, is_elastic, combines = LaneHasher, (1, 2, 3, 3), True, True
+
+    def combine(self, first, second):
+        return Digest(json.dumps(json.loads(first.data) + json.loads(second.data)).encode())
 
 
 class Asynchronous(Star):
