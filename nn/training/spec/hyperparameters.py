@@ -14,9 +14,9 @@ WIDEST_LAYERS = 256, 64, 64
 _FULL_BATCH_STEPS = 500
 _ROWS_OF_ONE_SHARD, _MOST_SHARDS = 50_000, 64
 # Rounds start short, when a model changes fastest, and grow so that they cost ever less.
-_FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 256, 64
-# The mean of several lanes has little noise, so momentum across rounds saves a third of the steps.
-_OUTER_MOMENTUM = 0.6
+_FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 256, 32
+# The mean of several lanes has little noise, so momentum across rounds saves steps.
+_OUTER_MOMENTUM = 0.5
 
 
 class Schedule(NamedTuple):
