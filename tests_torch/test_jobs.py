@@ -12,7 +12,7 @@ import torch
 import nn
 from guagua_py.errors import MachineError
 from nn.kernels.pytorch.kernel import TorchKernel
-from nn.training.job.worker import NNWorker
+from nn.training.job.worker_rows import WorkerRows
 from tests.support.jobs import train
 from tests.support.processes import Running
 
@@ -113,7 +113,7 @@ def test_crashes_and_a_resume_leave_the_same_model_which_scores_without_torch(
 
 @pytest.fixture
 def never_loads(monkeypatch):
-    monkeypatch.setattr(NNWorker, "_parse", lambda *_: pytest.fail("the rows were loaded"))
+    monkeypatch.setattr(WorkerRows, "_parse", lambda *_: pytest.fail("the rows were loaded"))
 
 
 def test_with_no_gpu_the_job_fails_and_does_not_fall_back(job, tmp_path):

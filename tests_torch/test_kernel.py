@@ -10,6 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nn
+from guagua_py import configure
+from guagua_py.options import read_options
 from nn.data.store import sampling
 from nn.kernels import KernelOptions, Rows, functions
 from nn.kernels.adam import AdamRule
@@ -19,6 +21,9 @@ from nn.kernels.pytorch import device as devices
 from nn.kernels.pytorch.descent import Trainees
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
+from nn.training.application import NNApplication
+from nn.training.optim import adagrad
+from nn.training.optim.descent import Descent, DescentOptions
 from tests.support.networks import (
     HEADS,
     LOOKUPS,
@@ -146,6 +151,29 @@ def test_a_lanes_bits_do_not_depend_on_the_lanes_beside_it(device, places):
     lanes = Lanes()
     together = lanes.trained(device)
     np.testing.assert_equal(lanes.trained(device, places), {n: together[n] for n in places})
+
+
+def test_muon_takes_the_steps_of_the_reference(device):
+    lanes = Lanes()
+    lanes.RULE = lanes.RULE._replace(is_muon=True, momentum=0.95)
+    program, lane = lanes.program, lanes.rounds[0]
+    trained, dense = lanes.trained(device, [0])[0], program.dense_count
+    values = {"nn.kernel": "numpy", "nn.l2": lanes.RULE.l2}
+    options = read_options(DescentOptions, configure(NNApplication, values))
+    descent = Descent(
+        options, program, "float32", "muon", "constant", 0.01, lanes.RULE.l1, 9, dense
+    )
+    plain, trainee = NumpyKernel(program), copy.deepcopy(lane.trainee)
+    for number, step in enumerate(lane.steps, lane.first_step):
+        drawn = sampling.shuffled(lane.seed, len(step.rows.index), number * 31, 31)
+        rows = Rows(step.rows.table, step.rows.index[drawn])
+        (sums,) = plain.gradients(plain.prepare(trainee.weights), [rows], step.seed)
+        trainee.weights[:dense], trainee.state = descent.step(
+            trainee.weights[:dense], sums[:dense], sums[-1], trainee.state, 2
+        )
+        adagrad.step_vectors(program, trainee, sums[:-2] * 31 / sums[-1], step.vector_rate)
+    assert abs(trainee.weights - lane.trainee.weights)[:dense].max() > 0.01
+    np.testing.assert_allclose(trained[: program.weight_count], trainee.weights, atol=1e-4)
 
 
 def test_a_lane_whose_rows_weigh_nothing_takes_no_step(device):

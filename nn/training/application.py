@@ -17,7 +17,6 @@ from nn.params import NNParams
 from nn.training.java_preset import JavaPreset
 from nn.training.job import lane_reports
 from nn.training.job.context import JobContext
-from nn.training.job.lane_worker import LaneWorker
 from nn.training.job.master import NNMaster
 from nn.training.job.messages import Report
 from nn.training.job.preset import Preset
@@ -105,8 +104,7 @@ class NNApplication(Application[NNParams]):
         return NNMaster(context)
 
     def worker(self, plan: Plan, number: int, scratch: Path) -> NNWorker:
-        kind = LaneWorker if self.is_elastic else NNWorker
-        return kind(self._context(plan), number, scratch)
+        return NNWorker(self._context(plan), number, scratch)
 
     def _context(self, plan: Plan) -> JobContext:
         storage = Storage(self.settings, patient=True)

@@ -6,13 +6,13 @@ import pytest
 
 from guagua_py import InputError, configure
 from nn.training.application import NNApplication
-from nn.training.job.worker import NNWorker
+from nn.training.job.worker_rows import WorkerRows
 from tests.support.jobs import train, write_table
 
 
 @pytest.fixture
 def job(tmp_path, monkeypatch):
-    monkeypatch.setattr(NNWorker, "_parse", lambda *_: pytest.fail("the rows were loaded"))
+    monkeypatch.setattr(WorkerRows, "_parse", lambda *_: pytest.fail("the rows were loaded"))
     write_table(tmp_path / "table")
     return {"input.dir": tmp_path / "table"}
 

@@ -67,13 +67,13 @@ class Learner:
         spec: TrainingSpec,
         shards: Sequence[Shard],
         number: int,
-        kernel: Kernel | None = None,
+        kernel: Kernel,
     ) -> None:
         precision = shards[0].table.dtype.name
         self.number, self.settings = number, settings
         self.descent = spec.descent(options, precision)
         self._options, self._spec, self._shards = options, spec, shards
-        self._kernel = kernel or options.descent.kernel.make(spec.program, precision, number)
+        self._kernel = kernel
         self._threads = count_threads(options)
         self._pool = ThreadPoolExecutor(self._threads)
         self._drawn: dict[int, tuple[int, Array]] = {}
