@@ -5,8 +5,13 @@ import pandas as pd
 import pytest
 
 from guagua_py import configure
+from nn.model.compiler import compile_graph
+from nn.model.graph import Graph
 from nn.training.application import NNApplication
+from nn.training.spec.cost import describe_cost
+from nn.training.spec.hyperparameters import Schedule, choose_hyperparameters
 from tests.support.jobs import train, write_table
+from tests.support.networks import plain_encoder
 
 RECIPE_KEYS = {
     "nn.hidden.nodes": "layers",
@@ -73,3 +78,12 @@ def test_no_split_size_changes_a_one_shard_model_of_a_large_file(tmp_path):
     settings = {"input.dir": path, "input.label": "y", "nn.passes": 0.2}
     models = [train(tmp_path / "m", settings | {"input.split.size": n}) for n in (10**6, 10**8)]
     assert models[0].weights.tobytes() == models[1].weights.tobytes()
+
+
+def test_the_network_and_its_cost_grow_with_the_rows():
+    options, costs = NNApplication(configure(NNApplication)).options, []
+    for rows in (300_000, 10**6, 10**7, 10**9):
+        hyper = choose_hyperparameters(options, rows, Schedule(has_lanes=True))
+        program = compile_graph(Graph.layered(hyper.layers), plain_encoder(30, 1, "binary"))
+        costs.append((hyper.layers[0], describe_cost(program, hyper, rows).split("most ")[1]))
+    assert costs == []

@@ -100,6 +100,16 @@ def test_the_loop_in_c_agrees_with_numpy(shards, shops, tmp_path):
     np.testing.assert_allclose(fast.weights, plain.weights, atol=2e-4)
 
 
+def test_the_bags_take_the_update_rules_in_turn(table, tmp_path):
+    settings = {"input.dir": table[0]["input.dir"], "nn.passes": 2, "validation.rate": 0}
+    mixed, muon, adamw = (
+        train(tmp_path / "m", settings | {"nn.algorithm": rule}).bags
+        for rule in (None, "muon", "adamw")
+    )
+    assert (muon != adamw).any(axis=1).all()
+    np.testing.assert_equal(mixed, [muon[0], adamw[1], adamw[2], muon[3]])
+
+
 def test_a_round_longer_than_the_job_is_not_thrown_away(table, tmp_path):
     model = train(tmp_path / "m", table[0] | {"nn.passes": 2, "nn.averaging.steps": 500})
     assert model.record["best_iteration"] == 2

@@ -29,7 +29,8 @@ def to_bytes(model: Model) -> bytes:
         raise InputError("PMML cannot hold several quantiles of a label (nn.quantiles). ONNX can.")
     if model.weights.size > MAX_WEIGHTS:
         raise InputError(
-            f"PMML cannot hold {model.weights.size} weights; the limit is {MAX_WEIGHTS}. ONNX can."
+            f"PMML cannot hold {model.weights.size} weights; the limit is {MAX_WEIGHTS}. ONNX can. "
+            "For PMML, train with guagua.nn.bags=1, or fewer guagua.encode.bins."
         )
     groups = _group_columns(model.encoder)
     prefix = private_prefix(model)

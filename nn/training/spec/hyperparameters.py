@@ -14,7 +14,7 @@ WIDEST_LAYERS = 256, 64, 64
 _FULL_BATCH_STEPS = 500
 _ROWS_OF_ONE_SHARD, _MOST_SHARDS = 50_000, 64
 # Rounds start short, when a model changes fastest, and grow so that they cost ever less.
-_FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 256, 32
+_FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 128, 32
 # The mean of several lanes has little noise, so momentum across rounds saves steps.
 _OUTER_MOMENTUM = 0.5
 
@@ -51,6 +51,9 @@ class Hyperparameters:
     algorithms: Sequence[str] = ("adamw",)
     """The bags take these update rules in turn."""
     rate_schedule: str = "constant"
+
+    def algorithm_of(self, bag: int) -> str:
+        return self.algorithms[bag % len(self.algorithms)]
 
     def steps_after(self, iteration: int) -> int:
         """Counts the steps up to an iteration's end. Without lanes, each round counts as one."""
@@ -99,10 +102,10 @@ def _defaults(rows: int, classes: int) -> _Defaults:
         usual = _Defaults(layers, 1, 2048, steps, 0.01, 0.0, 5 * prior, 0.96)
         return usual._replace(activation="swish", algorithms=("muon",), rate_schedule="linear")
     if rows >= 10_000:
-        return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 2500, 0.004, 0.03, prior, 0.99)
+        return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 4000, 0.004, 0.03, prior, 0.99)
     if classes:
-        return _Defaults([64, 64], 4, 256, 1500, 0.004, 0.03, prior, 0.98)
-    return _Defaults([64, 64], 4, 256, 1500, 0.005, 0.05, prior / 4, 0.98)
+        return _Defaults([64, 64], 4, 256, 2000, 0.004, 0.03, prior, 0.98)
+    return _Defaults([64, 64], 4, 256, 2000, 0.005, 0.05, prior / 4, 0.98)
 
 
 def choose_hyperparameters(
@@ -135,7 +138,7 @@ def choose_hyperparameters(
     steps_between_validations = 1 if is_full else min(max(steps_in_a_pass, 10), 512)
     interval = _or(given.validation_interval, rounds(steps_between_validations))
     # Twelve validations of a large table would outlast its job.
-    patience = min(max(rounds(200), 12 * interval), max(rounds(400), 3 * interval))
+    patience = min(max(rounds(150), 12 * interval), max(rounds(250), 3 * interval))
     hyper = Hyperparameters(
         iterations=_or(given.iterations, rounds(steps) + bool(given.passes)),
         batch_size=0 if batch_size >= rows else batch_size,

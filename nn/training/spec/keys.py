@@ -127,7 +127,7 @@ STRATEGY_KEYS = (
         "Whether the optimizer's state is averaged too, or each worker keeps its own."),
     Key("nn.averaging.outer.rate", POSITIVE, 1.0, "Scales the mean change of a round."),
     Key("nn.averaging.outer.momentum", FRACTION, None,
-        "Nesterov momentum across rounds. If unset, 0.6 for lanes on several shards in long "
+        "Nesterov momentum across rounds. If unset, 0.5 for lanes on several shards in long "
         "rounds, and otherwise 0."),
     Key("nn.async.max.staleness", integer(1), None,
         "A gradient that is more updates old is dropped. If unset, 16 for each worker."),
@@ -147,7 +147,7 @@ STOPPING_KEYS = (
     Key("stop.review.rate", SHARE, 0.05, "For `catch_rate`: the share of the row weight reviewed."),
     Key("stop.patience", integer(0), None,
         "Iterations, or a lane's steps, without a better model before the job stops. 0 never stops "
-        "it. If unset, twelve validations within 200 to 400 steps, but at least three."),
+        "it. If unset, twelve validations within 150 to 250 steps, but at least three."),
     Key("validation.interval", integer(1), None,
         "Iterations, or a lane's steps, between validations. If unset, about one pass over the "
         "rows, and with mini-batches from 10 to 512 steps."),

@@ -30,6 +30,7 @@ from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.model.monotone import directions_of, weight_signs
 from nn.training.optim.descent import Descent
+from nn.training.spec.cost import describe_cost
 from nn.training.spec.draws import HoldOut
 from nn.training.spec.events import Timeline, choose_event_time, quantiles, timeline_of
 from nn.training.spec.hyperparameters import Hyperparameters, Schedule, choose_hyperparameters
@@ -121,7 +122,7 @@ class TrainingSpec:
             options.descent,
             program,
             precision,
-            options.given.algorithm or hyper.algorithms[bag % len(hyper.algorithms)],
+            options.given.algorithm or hyper.algorithm_of(bag),
             options.given.rate_schedule or hyper.rate_schedule,
             hyper.learning_rate,
             hyper.l1,
@@ -172,6 +173,8 @@ class TrainingSpec:
         if self.sharding:
             steps = self.hyper.steps_after(self.hyper.iterations)
             lines.append(f"Lanes: {self.lanes}, one worker at most for each; up to {steps:,} steps")
+            rows = round(sum(self.rows["train"]) * self.training_share)
+            lines.append(describe_cost(self.program, self.hyper, rows))
         return lines
 
     def _describe_time(self, timeline: Timeline) -> str:
