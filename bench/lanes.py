@@ -1,59 +1,100 @@
 """What more lanes cost in passes, what a round costs, and a job's growth with its rows.
 
-python -m bench.lanes [passes | rows]
+python -m bench.lanes [path | rows]
 """
 
 import resource
+import statistics
 import sys
-from collections import Counter
-from typing import Any
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
 
 from bench.common import command, row, run, scratch, seconds, zookeeper
 from bench.generated import write_parquet
+from bench.race import check
 from guagua_py import Listener, configure, run_job
+from guagua_py.api import Plan
 from nn import load_model
+from nn.params import NNParams
 from nn.training.application import NNApplication
 from nn.training.spec.hyperparameters import Hyperparameters
 
-ROWS, COLUMNS, LANE_BATCH, GOALS, MOST_PASSES = 2_000_000, 20, 1024, (0.36, 0.353), 40
-HEAP_BYTES = 10**9
+ROWS, COLUMNS, GOAL, MOST_STEPS, FANOUT = 2_000_000, 20, 0.353, 4000, 8
+BYTES_A_SECOND, HEAP_BYTES = 125e6, 10**9
 
 
 class Goal(Listener):
-    """Stops the job at the last goal, and notes which iteration's weights first met each."""
+    """Stops the job once it has met the goal, and notes with which iteration's weights."""
 
-    def __init__(self) -> None:
-        self.reached: dict[float, int] = {}
+    iteration = 0
 
     def on_iteration(self, iteration: int, figures: dict[str, Any]) -> bool:
-        for goal in GOALS:
-            if (figures.get("best") or 1) <= goal:
-                self.reached.setdefault(goal, figures["best_iteration"])
-        return len(self.reached) == len(GOALS)
+        if (figures.get("best") or 1) <= GOAL:
+            self.iteration = figures["best_iteration"]
+        return bool(self.iteration)
 
 
-def passes() -> None:
-    titles = (f"{what} to {goal}" for goal in GOALS for what in ("Passes", "Steps", "Rounds"))
-    row("Lanes", *titles, "A round: MB from the master", "MB from a lane", "Master's ms")
+class Timed(NNApplication):
+    """Notes each role's CPU seconds in each round, and the sizes of the messages."""
+
+    spent: ClassVar[dict[int, Counter[str]]] = defaultdict(Counter)
+    sizes: ClassVar[dict[str, int]] = {}
+    here = threading.local()
+
+    def master(self, plan: Plan) -> Any:
+        return self._timed(super().master(plan), "master")
+
+    def worker(self, plan: Plan, number: int, scratch: Path) -> Any:
+        return self._timed(super().worker(plan, number, scratch), f"worker {number}")
+
+    def combine(self, first: NNParams, second: NNParams) -> NNParams:
+        began, both = time.thread_time(), super().combine(first, second)
+        self.spent[self.here.iteration][self.here.name] += time.thread_time() - began
+        return both
+
+    def _timed(self, role: Any, name: str) -> Any:
+        def timed(iteration: int, *given: Any) -> Any:
+            self.here.name, self.here.iteration = name, iteration + (name == "master")
+            began, made = time.thread_time(), compute(iteration, *given)
+            if iteration > 2:  # The first round encodes the rows.
+                self.sizes[name] = len(getattr(made, "result", made).to_bytes())
+                self.spent[iteration][name] += time.thread_time() - began
+            return made
+
+        compute, role.compute = role.compute, timed
+        return role
+
+
+def path(counts: Sequence[int] = (1, 8, 32, 64)) -> None:
+    """Gives each lane a worker. A round takes its slowest worker, the master, and the links."""
+    titles = "Passes", "Steps", "Rounds", "Master: ms a round", "MB a round"
+    row("Lanes", *titles, "Seconds without the links", "With links of 1 Gbit/s")
     with scratch() as folder:
         job = write_parquet(folder / "table.parquet", ROWS, COLUMNS)
-        job |= {"nn.output": folder / "model", "statistics.enable": True, "stop.patience": 0}
-        job |= {"validation.interval": 64, "validation.rate": 0.05, "nn.passes": MOST_PASSES}
-        for lanes in (1, 2, 4, 8, 16, 32, 64):
-            values = job | {"nn.lanes": lanes, "nn.batch.size": LANE_BATCH * lanes}
-            settings, goal = configure(NNApplication, values), Goal()
-            record = load_model(run_job(NNApplication, settings, [goal])).record
-            hyper, timing, cells = Hyperparameters(**record["recipe"]), record["timing"], []
-            for iteration in map(goal.reached.get, GOALS):
-                steps = iteration and hyper.steps_after(iteration)
-                spent = steps and f"{steps * hyper.batch_size / (0.95 * ROWS):.1f}"
-                cells += (
-                    [spent, steps, iteration - 1] if iteration else [f"over {MOST_PASSES}", "", ""]
-                )
-            sent, master = Counter(timing["bytes"]), timing["seconds"]["master"]
-            costs = sent.pop("master") / 1e6, sent.total() / lanes / 1e6
-            busy = 1e3 * (master["merging"] + master["encoding"])
-            row(lanes, *cells, *(f"{x / timing['rounds']:.1f}" for x in (*costs, busy)))
+        job |= {"nn.output": folder / "model", "stop.patience": 0, "validation.rate": 0.05}
+        job |= {"validation.interval": 32, "nn.rate.schedule": "constant", "nn.threads": 1}
+        job |= {"zk.servers": "memory", "transport": "direct", "direct.fanout": FANOUT}
+        for lanes in counts:
+            values = job | {"nn.lanes": lanes, "worker.number": lanes}
+            values |= {"iteration.count": MOST_STEPS // 32, "nn.averaging.steps": 32}
+            Timed.spent.clear()
+            settings, goal = configure(Timed, values), Goal()
+            hyper = Hyperparameters(**load_model(run_job(Timed, settings, [goal])).record["recipe"])
+            check(goal.iteration > 2, f"{lanes} lanes missed the goal")
+            rounds = [Timed.spent[n] for n in range(3, goal.iteration + 1)]
+            master = statistics.mean(one.pop("master") for one in rounds)
+            work = master + statistics.mean(max(one.values()) for one in rounds)
+            each = Timed.sizes["master"] + Timed.sizes["worker 1"]
+            children, grandchildren = min(lanes, FANOUT), (lanes - 1) // FANOUT
+            links = each * (children + grandchildren) / BYTES_A_SECOND
+            count, steps = goal.iteration - 1, hyper.steps_after(goal.iteration)
+            costs = 1e3 * master, each * children / 1e6, count * work, count * (work + links)
+            passes = f"{steps * hyper.batch_size / (0.95 * ROWS):.1f}"
+            row(lanes, passes, steps, count, *(f"{cost:.1f}" for cost in costs))
 
 
 def cap_heap() -> None:
@@ -78,5 +119,5 @@ def rows() -> None:
 
 
 if __name__ == "__main__":
-    for name in sys.argv[1:] or ("passes", "rows"):
-        {"passes": passes, "rows": rows}[name]()
+    for name in sys.argv[1:] or ("path", "rows"):
+        {"path": path, "rows": rows}[name]()

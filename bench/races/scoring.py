@@ -23,6 +23,7 @@ CHUNKS = (1 << 14, 1 << 16, 1 << 20)
 # This is the preprocessing that scikit-learn has too: z-scores and one-hot levels.
 PLAIN = {"encode.numbers": "zscore", "encode.clip": 0, "encode.categories": "onehot"}
 PLAIN |= {"encode.min.count": 1, "input.missing": "", "validation.rate": 0, "iteration.count": 200}
+PLAIN |= {"nn.bags": 1, "nn.hidden.nodes": "128,128"}
 
 
 def train(settings: dict[str, object]) -> Model:
@@ -57,5 +58,5 @@ def race(options: Namespace) -> Iterator[Result]:
         times = interleave({name: partial(seconds, sides[name]) for name in sides}, options.repeats)
     work, notes = f"Scoring {len(rows):,} raw rows", f"scores within {gap:.0e}"
     yield Result(work, "scikit-learn's pipeline", times["ours"], times["theirs"], "s", 3, notes)
-    work = "The same with our default model, which has bins, label statistics and a third layer"
+    work = "The same with our default model, which has bins and four bags of three layers"
     yield Result(work, "The same pipeline", times["usual"], times["theirs"], "s", 3)

@@ -86,4 +86,6 @@ def test_the_network_and_its_cost_grow_with_the_rows():
         hyper = choose_hyperparameters(options, rows, Schedule(has_lanes=True))
         program = compile_graph(Graph.layered(hyper.layers), plain_encoder(30, 1, "binary"))
         costs.append((hyper.layers[0], describe_cost(program, hyper, rows).split("most ")[1]))
-    assert costs == []
+    assert costs == [
+        (128, ""),
+    ]

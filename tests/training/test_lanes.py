@@ -93,6 +93,7 @@ def test_long_rounds_take_the_same_steps_as_single_ones(shops, tmp_path):
 def test_the_loop_in_c_agrees_with_numpy(shards, shops, tmp_path):
     settings = shops[0] | {"validation.rate": 0, "iteration.count": 3, "nn.averaging.steps": 40}
     settings |= {"nn.activation": "tanh", "nn.lanes": shards, "nn.rate.schedule": "linear"}
+    settings |= {"nn.algorithm": "adamw"}  # Over 80 steps, Muon would amplify the last bits.
     start = train(tmp_path / "m", settings | {"iteration.count": 1})
     fast, plain = (train(tmp_path / "m", settings | {"nn.kernel": k}) for k in ("auto", "numpy"))
     dense = start.program.dense_count
@@ -257,7 +258,7 @@ def test_rounds_grow_and_follow_each_other_without_a_gap():
     assert rounds == [range(16), range(16, 48), range(48, 88), range(88, 128)]
 
 
-@pytest.mark.parametrize(("rows", "lanes"), [(1000, 4), (20_000, 1), (230_000, 2)])
+@pytest.mark.parametrize(("rows", "lanes"), [(1000, 4), (20_000, 4), (230_000, 2)])
 def test_the_lanes_follow_from_the_rows(rows, lanes, tmp_path):
     write_table(tmp_path / "rows", rows, features=3)
     assert f"Lanes: {lanes}," in "".join(check({"input.dir": tmp_path / "rows"}, 0).json["plan"])

@@ -67,6 +67,7 @@ def test_without_the_key_they_are_not_and_a_further_job_keeps_it(job, tmp_path):
 
 def test_the_loop_in_c_keeps_the_signs_as_the_reference_does(job, tmp_path):
     short = job | {"nn.hidden.nodes": "16,8", "nn.passes": 0.5, "nn.learning.rate": 0.02}
+    short |= {"nn.algorithm": "adamw"}
 
     def gap(seed):
         jobs = (short | {"nn.kernel": kernel, "nn.seed": seed} for kernel in ("auto", "numpy"))

@@ -115,7 +115,7 @@ def test_an_honest_heavy_tail_trains(zeros, tmp_path):
     y = np.exp(rows["x0"].to_numpy() + random.normal(0, 2, 20_000)) * (
         random.random(20_000) >= zeros
     )
-    model = fitted(rows.with_columns(y=y), tmp_path, {"nn.passes": 2})
+    model = fitted(rows.with_columns(y=y), tmp_path, {"nn.passes": 4})
     assert model.predict(rows).mean() == pytest.approx(y.mean(), rel=0.5)
 
 

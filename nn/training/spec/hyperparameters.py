@@ -118,7 +118,9 @@ def choose_hyperparameters(
     """`rows` are those that train, and `noise` is an amount's variance in the network's units."""
     given, descent, usual = options.given, options.descent, _defaults(rows, classes)
     shards = _or(given.shards if schedule.has_lanes else None, _usual_shards(rows))
-    usual_batch = max(min(rows // 12, shards * usual.shard_batch), rows // 1000, 32)
+    # Muon fits the noise of small batches, but a tiny table needs the steps.
+    fewest_batches = 32 if rows < 2000 else 12
+    usual_batch = max(min(rows // fewest_batches, shards * usual.shard_batch), rows // 1000, 32)
     batch_size = _or(given.batch_size, usual_batch)
     if is_full := batch_size == 0:  # Its steps are dear, and have no noise to average or to add to.
         usual = usual._replace(steps=_FULL_BATCH_STEPS, dropout=0.0, prior=0.0, decay=0.0)

@@ -5,6 +5,7 @@ that a round touches or validates do: each lane says beforehand which those are.
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -37,6 +38,15 @@ class _Worker(TrainingWorker):
         Lane.train_all({worker.learner: trainee for worker, trainee in trainees.items()})
         return [worker._pack(one, bool(weights.size)) for worker, one in trainees.items()]
 
+    @cached_property
+    def _has_squares(self) -> Array:
+        """Muon's layers use no squared gradients, which spares a quarter of a round's bytes."""
+        program = self.learner.program
+        marks = np.ones(program.dense_count, bool)
+        for layer, _ in program.hidden_layers:
+            marks[layer] = self.learner.descent.algorithm != "muon"
+        return marks
+
     def _unpack(self, weights: Array, shared: Arrays) -> TrainState:
         lane, program = self.learner, self.learner.program
         given = group_of(str(lane.bag), shared)
@@ -45,6 +55,10 @@ class _Worker(TrainingWorker):
             group_of("state", given),
             level_squares=np.full(program.level_count, PRIOR_SQUARES, np.float32),
         )
+        if "squares" in trainee.state:
+            squares = np.zeros(program.dense_count, np.float32)
+            squares[self._has_squares] = trainee.state["squares"]
+            trainee.state["squares"] = squares
         if weights.size:  # The first round brings them all.
             trainee.weights[:] = weights.reshape(-1, program.weight_count)[lane.bag]
         else:
@@ -55,6 +69,8 @@ class _Worker(TrainingWorker):
     def _pack(self, trainee: TrainState, is_first_round: bool) -> Contribution:
         lane, program = self.learner, self.learner.program
         sent = in_group("state", trainee.state)
+        if "squares" in trainee.state:
+            sent["state/squares"] = trainee.state["squares"][self._has_squares]
         sent["weights"] = trainee.weights[: program.dense_count]
         if trainee.average is not None:
             sent["average"] = trainee.average
