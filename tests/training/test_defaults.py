@@ -1,5 +1,7 @@
 """Setting a key changes only what that key means."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -85,7 +87,10 @@ def test_the_network_and_its_cost_grow_with_the_rows():
     for rows in (300_000, 10**6, 10**7, 10**9):
         hyper = choose_hyperparameters(options, rows, Schedule(has_lanes=True))
         program = compile_graph(Graph.layered(hyper.layers), plain_encoder(30, 1, "binary"))
-        costs.append((hyper.layers[0], describe_cost(program, hyper, rows).split("most ")[1]))
-    assert costs == [
-        (128, ""),
-    ]
+        line = describe_cost(program, hyper, rows)
+        passes, time, unit = re.findall(r"most (\d+) passes .* about (\d+) CPU (\w+)", line)[0]
+        seconds = int(time) * {"seconds": 1, "minutes": 60, "hours": 3600}[unit]
+        costs.append((hyper.layers[0], int(passes), seconds))
+    widths, passes, seconds = zip(*costs, strict=True)
+    assert widths == (128, 192, 256, 256) and passes == (16, 13, 5, 5)
+    assert seconds == tuple(sorted(set(seconds)))

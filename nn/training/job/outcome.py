@@ -19,7 +19,7 @@ from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
 
 _MAX_LISTED_FILES = 1000
-_BY_CHANCE = 2  # The best of many useless models gains about this much in log likelihood.
+_BY_CHANCE = 2.5  # The best of many useless models seldom gains more in log likelihood.
 
 
 def is_no_better(
