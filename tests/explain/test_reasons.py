@@ -12,7 +12,7 @@ from nn.data.read.frames import to_batch
 from nn.model.reasons import Reasons, typical_row
 from tests.support.jobs import FIXTURES, cli, train
 
-SMALL = {"input.delimiter": ",", "input.header": True, "nn.hidden.nodes": 8, "iteration.count": 80}
+SMALL = {"input.delimiter": ",", "input.header": True, "nn.hidden.nodes": 8, "iteration.count": 160}
 
 
 @pytest.fixture(scope="module")

@@ -92,5 +92,5 @@ def test_the_network_and_its_cost_grow_with_the_rows():
         seconds = int(time) * {"seconds": 1, "minutes": 60, "hours": 3600}[unit]
         costs.append((hyper.layers[0], int(passes), seconds))
     widths, passes, seconds = zip(*costs, strict=True)
-    assert widths == (128, 192, 256, 256) and passes == (16, 13, 5, 5)
+    assert widths == (128, 192, 256, 256) and passes == (12, 13, 8, 6)
     assert seconds == tuple(sorted(set(seconds)))

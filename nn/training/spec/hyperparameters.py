@@ -98,7 +98,7 @@ def _defaults(rows: int, classes: int) -> _Defaults:
     if rows >= 4 * _ROWS_OF_ONE_SHARD:
         growth = rows / 1e6
         layers = [64 * min(max(round(3 * growth**0.25), 2), WIDEST_LAYERS[0] // 64), 64, 64]
-        steps = round(1600 * min(growth, 100) ** 0.25)
+        steps = round(1600 * min(growth, 16) ** 0.5)
         usual = _Defaults(layers, 1, 2048, steps, 0.01, 0.0, 5 * prior, 0.96)
         return usual._replace(activation="swish", algorithms=("muon",), rate_schedule="linear")
     if rows >= 10_000:
