@@ -1,6 +1,7 @@
 """Our model file: a safetensors bundle. `docs/reference/formats.md` describes it."""
 
 import hashlib
+from typing import cast
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from nn.data.encode.field import Field
 from nn.data.history.spec import History
 from nn.model.graph import Graph
 from nn.model.model import Model
+from nn.model.record import Record
 
 FORMAT = "guagua-nn model"
 FORMAT_VERSION, _CALIBRATED_VERSION = 4, 3
@@ -59,7 +61,7 @@ def from_bytes(data: bytes) -> Model:
         [str(name) for name in content["columns"]],
         content["precision"],
         {**content["settings"]},
-        {**content["record"]},
+        cast(Record, {**content["record"]}),
         [float(factor) for factor in content.get("calibration", ())],
         content["version"],
         History.from_json(content["history"]) if "history" in content else None,

@@ -19,6 +19,7 @@ from nn.kernels import Kernel, Rows, make_kernel
 from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
+from nn.model.record import Record
 
 _ROWS_AT_ONCE = 1 << 15
 _FIRST_ROW = np.zeros(1, np.int64)
@@ -36,8 +37,7 @@ class Scorer:
     precision: str = "float64"
     settings: Json = field(default_factory=dict)
     """These are the training job's settings that shaped the model."""
-    record: Json = field(default_factory=dict)
-    """This records the training's rows, files, history and distributions."""
+    record: Record = field(default_factory=lambda: Record())
     calibration: Sequence[float] = ()
     """If given, each output's odds are multiplied by its factor here."""
     file_version: int | None = None

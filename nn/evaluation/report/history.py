@@ -2,12 +2,12 @@
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
 from guagua_py.config import PREFIX
-from guagua_py.wire import Json
 from nn.data.columns import listed
 from nn.data.encode.kinds.category import FEW_LEVELS
 from nn.data.read.source import Snapshot
@@ -18,6 +18,7 @@ from nn.evaluation.report.masking import MASK, Masking
 from nn.evaluation.report.performance import COLOURS
 from nn.formats.model_file import identity
 from nn.model.model import Model
+from nn.model.record import Record
 
 _PHASES = "loading", "computing", "encoding", "waiting", "merging"
 _LISTS_OF_CLASSES = "input.classes", "nn.class.weights"
@@ -49,7 +50,7 @@ def learning_curves(models: Mapping[str, Findings]) -> Element:
     return card("Learning curves", caption, chart(lines, "Iteration", "Loss", 940))
 
 
-def timing(record: Json) -> Element:
+def timing(record: Record) -> Element:
     if not (spent := record.get("timing")):
         return absent(
             "The job's time was not recorded. To see where it goes, train with "
@@ -165,7 +166,7 @@ def _settings(findings: Findings) -> dict[str, str]:
     return {PREFIX + key: text(key, value) for key, value in settings if value not in (None, [])}
 
 
-def _files(files: Sequence[tuple[str, int]], masking: Masking) -> str:
+def _files(files: Sequence[Sequence[Any]], masking: Masking) -> str:
     return listed([f"{masking.path(name)} ({_size(size)})" for name, size in files], 5)
 
 

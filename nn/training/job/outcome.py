@@ -3,6 +3,7 @@
 import math
 from dataclasses import asdict
 from importlib.metadata import version
+from typing import cast
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from guagua_py.api import Step
 from guagua_py.wire import Array, Json
 from nn.model.model import Model
 from nn.model.monotone import with_signs
+from nn.model.record import Record
 from nn.params import NNParams
 from nn.training.job.state import MasterState
 from nn.training.job.validation import Candidate
@@ -56,7 +58,7 @@ def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
     state, spec = MasterState.from_step(last), TrainingSpec.from_json(last.constants)
     inputs = inputs.with_history(last.constants)
     files, table = inputs.sources["train"].files, inputs.table
-    record: Json = {
+    record: Record = {
         "rows": {part: sum(counts) for part, counts in spec.rows.items()},
         "files": [[file.full_name, file.size] for file in files[:_MAX_LISTED_FILES]],
         "recipe": vars(spec.hyper),
@@ -67,8 +69,8 @@ def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
         "history": state.history.to_json(),
         "event_time": spec.timeline.column if spec.timeline else None,
         "validation": last.figures.get("validation", {}),
-        **spec.lineage,
     }
+    record.update(cast(Record, spec.lineage))
     if spec.base_rate:
         first = spec.encoder.targets[0]
         record["base_rate"] = [rate * first.std + first.mean for rate in spec.base_rate]

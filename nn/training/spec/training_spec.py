@@ -29,6 +29,7 @@ from nn.model.compiler import compile_graph, start_small
 from nn.model.graph import Graph
 from nn.model.model import Model
 from nn.model.monotone import directions_of, weight_signs
+from nn.model.record import Lineage
 from nn.training.optim.descent import Descent
 from nn.training.spec.cost import describe_cost
 from nn.training.spec.draws import HoldOut
@@ -67,8 +68,7 @@ class TrainingSpec:
     """The score rises with each column that has 1 here, and falls with each that has -1."""
     first_bias: float | Sequence[float] | None = None
     """If given, the network starts with small weights, and with this bias for its first outputs."""
-    lineage: Json = dataclasses.field(default_factory=dict)
-    """This has the `fingerprints` of the rows, and the identity of any `parent` model."""
+    lineage: Lineage = dataclasses.field(default_factory=lambda: Lineage())
     hold_out: HoldOut | None = None
     """Without this, `validation.rate` goes by the rows' positions alone."""
     timeline: Timeline | None = None
@@ -259,6 +259,9 @@ def make_spec(
     amounts = (target.column for target in encoder.targets if not target.classes)
     ranges = {name: plausible_range(statistics.numbers(name)) for name in amounts}
     constants = _label_quantiles(encoder.targets[0], statistics)
+    lineage = Lineage(fingerprints=profile.fingerprints())
+    if start:
+        lineage["parent"] = model_file.identity(start)
     spec = TrainingSpec(
         encoder=encoder,
         graph=choose_graph(options, encoder, hyper, start, inputs.graph),
@@ -275,8 +278,7 @@ def make_spec(
         monotone=directions_of(options.network.monotone, table.fields)
         or (start.record.get("monotone", {}) if start else {}),
         first_bias=constants or _first_bias(encoder, counts, class_weights),
-        lineage={"fingerprints": profile.fingerprints()}
-        | ({"parent": model_file.identity(start)} if start else {}),
+        lineage=lineage,
         hold_out=_usual_hold_out(options, time, statistics, start),
         timeline=timeline,
         base_rate=constants,
