@@ -42,9 +42,10 @@ class Coded(NamedTuple):
         """Returns the column without the levels that no row holds."""
         is_used = np.zeros(len(self.levels), bool)
         is_used[self.codes] = True
-        levels = list(compress(self.levels, is_used.tolist()))
-        places = is_used.cumsum(dtype=np.min_scalar_type(len(levels))) - 1
-        return Coded(levels, places.take(self.codes))
+        used = np.flatnonzero(is_used)
+        places = np.empty(len(is_used), np.min_scalar_type(len(used)))
+        places[used] = np.arange(len(used))
+        return Coded(list(map(self.levels.__getitem__, used.tolist())), places.take(self.codes))
 
     def counts(self) -> Counter[str]:
         """Returns the rows of each level that some row holds."""

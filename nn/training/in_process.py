@@ -19,6 +19,7 @@ from nn.data.datasets import DataSet, MultiDataSet, Partitions
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import ORDER, TIME
 from nn.data.read.frames import to_batch
+from nn.data.store.sampling import draws, seed_of
 from nn.formats import read_model
 from nn.model.graph import Graph
 from nn.model.model import Model
@@ -63,8 +64,8 @@ def held_out(frame: pl.DataFrame, model: Model) -> pl.DataFrame:
         is_dated = not frame[hold_out.time].dtype.is_numeric()
         fields.append(Field(hold_out.time, "time", TIME if is_dated else ORDER))
     batch = to_batch(frame, fields, model.rules)
-    place = model.record["files"][0][0], np.arange(frame.height)
-    chances = hold_out.chances(hold_out.copies.hashes(batch), *place)
+    seed = seed_of(hold_out.seed, "validation", model.record["files"][0][0])
+    chances = hold_out.chances(hold_out.copies.hashes(batch), draws(seed, np.arange(frame.height)))
     return frame.filter(hold_out.holds(batch, labels[0], chances))
 
 

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from guagua_py import InputError, configure, run_job
 from nn.training.application import NNApplication
-from nn.training.spec import training_spec
+from nn.training.spec import draws, training_spec
 from nn.training.spec.hyperparameters import Hyperparameters
 from nn.training.spec.lanes import LabelSums, Sharding, dealt, shard_evenly
 from tests.support.jobs import Figures, check, train, write_table
@@ -78,6 +78,18 @@ def test_one_shard_does_not_depend_on_where_the_splits_fall(table, tmp_path):
         for size in (3000, 10**6)
     )
     assert one.tobytes() == other.tobytes()
+
+
+@pytest.mark.parametrize("lanes", [1, 3])
+def test_joining_small_files_changes_no_row_and_no_draw(shops, tmp_path, monkeypatch, lanes):
+    (folder := tmp_path / "parts").mkdir()
+    for part, rows in enumerate(shops[1].with_columns(pl.col("x").round(1)).iter_slices(170)):
+        rows.write_parquet(folder / f"{part}.parquet")
+    settings = {"input.dir": folder, "input.categorical": "shop", "nn.lanes": lanes}
+    settings |= {"nn.bags": 1, "nn.passes": 2}
+    joined = files_of(tmp_path, settings, SHAPES[:3:2])
+    monkeypatch.setattr(draws, "_JOINED_ROWS", 1)
+    assert joined == files_of(tmp_path, settings, SHAPES[:1])
 
 
 def test_long_rounds_take_the_same_steps_as_single_ones(shops, tmp_path):
@@ -269,10 +281,11 @@ def test_lanes_refuse_to_leave_stragglers_out(table, tmp_path):
         train(tmp_path / "m", table[0] | {"nn.strategy": "lanes", "min.workers.ratio": 0.5})
 
 
-def test_a_wide_tables_continuous_columns_share_their_bins(tmp_path):
-    write_table(tmp_path / "rows", rows=4000, features=64)
+@pytest.mark.parametrize(("rows", "usual"), [(4000, 32), (400, 6)])
+def test_a_wide_tables_continuous_columns_share_their_bins(tmp_path, rows, usual):
+    write_table(tmp_path / "rows", rows=rows, features=64)
     settings = {"input.dir": tmp_path / "rows", "iteration.count": 1}
-    for extra, bins in (({}, 32), ({"encode.bins": 40}, 40)):
+    for extra, bins in (({}, usual), ({"encode.bins": 40}, 40)):
         features = train(tmp_path / "m", settings | extra).encoder.features
         assert max(feature.size for feature in features) == bins
 

@@ -19,7 +19,7 @@ def mix(values: Array) -> Array:
     return values ^ (values >> np.uint64(31))
 
 
-def draws(seed: int, positions: Array) -> Array:
+def draws(seed: int | Array, positions: Array) -> Array:
     """Returns a number in [0, 1) for each position."""
     mixed = mix(positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed))
     return (mixed >> np.uint64(11)) / 2.0**53

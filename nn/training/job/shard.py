@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +12,8 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
 from nn.data.encode.fit import posing_as_later
 from nn.data.store.cache import map_array, read_batches
-from nn.data.store.sampling import draws, seed_of
 from nn.kernels import Rows
-from nn.training.spec.draws import RowDraws, RowPlaces
+from nn.training.spec.draws import RowDraws, RowPlaces, Runs, in_large_batches, numbered
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -120,13 +119,14 @@ class ShardWriter:
                 stack.enter_context((folder / f"{self._part}.{name}").open("wb"))
                 for name in ("rows", "uses", f"index{TRAIN}", f"index{VALIDATE}")
             )
-            for split, batch, positions in self._take_batches(parsed):
-                encoded, use = self._encode(batch, split, positions)
+            for batch, runs in in_large_batches(self._take_batches(parsed)):
+                encoded, use = self._encode(batch, runs)
                 table.write(encoded.data)
                 uses.write(use.data)
                 for wanted, index in zip((TRAIN, VALIDATE), indexes, strict=True):
                     index.write((np.flatnonzero(use == wanted) + written).data)
-                rows[split] += batch.rows
+                for split, positions in runs:
+                    rows[split] += len(positions)
                 written += batch.rows
         if self._spec.sharding:  # A lane's sums need not stop where a split does.
             return {"split_rows": [written], "first_number": 0}
@@ -139,26 +139,23 @@ class ShardWriter:
         It deletes the files that no other shard needs, so the disk never holds all rows twice.
         """
         for split, path in parsed.items():
-            end = 0
-            for batch in read_batches(path):
-                start, end = end, end + batch.rows
-                if split not in self._shared:
-                    yield split, batch, np.arange(start, end)
-                    continue
-                # By chance, since a table may well alternate between its classes.
-                name, numbers = self._places.in_file(split, np.arange(start, end))
-                owners = draws(seed_of("shards", name), numbers) * self._count
-                if (own := np.flatnonzero(owners.astype(int) == self._shard)).size:
-                    yield split, batch.select(own), start + own
+            pieces = numbered(zip(repeat(split), read_batches(path)))
             if split not in self._shared:
+                yield from pieces
                 path.unlink()
+                continue
+            for _, batch, positions in pieces:
+                # By chance, since a table may well alternate between its classes.
+                owners = self._places.draws_by_file([(split, positions)], "shards") * self._count
+                if (own := np.flatnonzero(owners.astype(int) == self._shard)).size:
+                    yield split, batch.select(own), positions[own]
 
-    def _encode(self, batch: Batch, split: int, positions: Array) -> tuple[Array, Array]:
+    def _encode(self, batch: Batch, runs: Runs) -> tuple[Array, Array]:
         options, spec = self._options, self._spec
         if self._part != "train":
             return self._rows(self._as_known(batch)), np.full(batch.rows, VALIDATE, np.uint8)
         batch, rules = spec.plausible(batch), (spec.held_out(options), spec.encoder.targets[0])
-        drawn = RowDraws(batch, split, positions, self._places, *rules, options.seed)
+        drawn = RowDraws(batch, runs, self._places, *rules, options.seed)
         # A small table would get too few cells that pose as unseen at the usual rate.
         unseen_rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         rows = self._rows(self._as_trained(drawn, max(unseen_rate, _UNSEEN_IDENTIFIER_RATE)))

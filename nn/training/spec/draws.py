@@ -1,6 +1,6 @@
 """Makes the seeded choices about training rows, which no cut into splits or workers can change."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -15,6 +15,34 @@ from nn.data.profile.copies import Copies
 from nn.data.read.source import Source
 from nn.data.store.sampling import draws, seed_of
 from nn.training.spec.events import Timeline
+
+Runs = list[tuple[int, Array]]
+"""These list a batch's rows in order: a split, and their numbers in that split."""
+
+_JOINED_CELLS, _JOINED_ROWS = 1 << 20, 1 << 14
+
+
+def numbered(batches: Iterable[tuple[int, Batch]]) -> Iterator[tuple[int, Batch, Array]]:
+    """Adds to each batch of a split its rows' numbers in that split."""
+    ends = dict[int, int]()
+    for split, batch in batches:
+        start = ends.get(split, 0)
+        ends[split] = start + batch.rows
+        yield split, batch, np.arange(start, ends[split])
+
+
+def in_large_batches(pieces: Iterable[tuple[int, Batch, Array]]) -> Iterator[tuple[Batch, Runs]]:
+    """Joins the batches of small files, since each would take the time of a large one."""
+    batches, runs, rows = list[Batch](), Runs(), 0
+    for split, batch, positions in pieces:
+        batches.append(batch)
+        runs.append((split, positions))
+        rows += batch.rows
+        if rows >= _JOINED_ROWS or rows * len(batch.columns) >= _JOINED_CELLS:
+            yield Batch.joined(batches), runs
+            batches, runs, rows = [], [], 0
+    if batches:
+        yield Batch.joined(batches), runs
 
 
 @dataclass(frozen=True)
@@ -34,9 +62,8 @@ class HoldOut:
     def from_json(cls, content: Json) -> Self:
         return replace(cls(**content), copies=Copies(**content["copies"]))
 
-    def chances(self, hashes: Array, file: object, numbers: Array) -> Array:
-        """Returns each row's chance, given its hash under `copies` and its place in a file."""
-        by_position = draws(seed_of(self.seed, "validation", file), numbers)
+    def chances(self, hashes: Array, by_position: Array) -> Array:
+        """Returns each row's chance, given its hash under `copies` and a draw by its place."""
         return self.copies.chances(hashes, seed_of(self.seed, "validation"), by_position)
 
     def holds(self, batch: Batch, target: Target, chances: Array) -> Array:
@@ -56,7 +83,13 @@ class RowPlaces:
         self._ends = np.cumsum([0, *split_rows]) if split_rows else None
         self._first_split = {s.file: n for n, s in reversed(list(enumerate(source.splits)))}
 
-    def in_file(self, split: int, positions: Array) -> tuple[object, Array]:
+    def draws_by_file(self, runs: Runs, *purpose: object) -> Array:
+        """A row keeps this draw when other files are added."""
+        names, numbers = zip(*(self._in_file(*run) for run in runs), strict=True)
+        seeds = np.array([seed_of(*purpose, name) for name in names], np.uint64)
+        return draws(seeds.repeat(list(map(len, numbers))), np.concatenate(numbers))
+
+    def _in_file(self, split: int, positions: Array) -> tuple[object, Array]:
         """Returns the rows' file and their numbers in it, however the file is cut or spelt."""
         file, start = self._source.splits[split][:2]
         name = self._source.files[file].name
@@ -64,9 +97,9 @@ class RowPlaces:
             return (name, start), positions
         return name, positions + self._ends[split] - self._ends[self._first_split[file]]
 
-    def in_table(self, split: int, positions: Array) -> Array:
+    def in_table(self, runs: Runs) -> Array:
         assert self._ends is not None
-        return self._ends[split] + positions
+        return np.concatenate([self._ends[split] + positions for split, positions in runs])
 
 
 @dataclass(frozen=True)
@@ -74,28 +107,28 @@ class RowDraws:
     """Draws for the rows of one batch of the training part."""
 
     batch: Batch
-    split: int
-    positions: Array
+    runs: Runs
     places: RowPlaces
     hold_out: HoldOut
     target: Target
     seed: int
 
     def chosen(self, purpose: object, rate: float) -> Array:
-        """A row keeps this choice when other files are added."""
-        name, numbers = self.places.in_file(self.split, self.positions)
-        return draws(seed_of(self.seed, purpose, name), numbers) < rate
+        return self.places.draws_by_file(self.runs, self.seed, purpose) < rate
 
     def uniform(self, purpose: object) -> Array:
         """Goes by a row's place in the whole table, whatever its file is called."""
-        return draws(seed_of(self.seed, purpose), self.places.in_table(self.split, self.positions))
+        return draws(seed_of(self.seed, purpose), self.places.in_table(self.runs))
+
+    @cached_property
+    def by_position(self) -> Array:
+        """Returns the chance of validating that each row has if it is no copy."""
+        return self.places.draws_by_file(self.runs, self.hold_out.seed, "validation")
 
     @cached_property
     def is_held_out(self) -> Array:
-        place = self.places.in_file(self.split, self.positions)
-        return self.hold_out.holds(
-            self.batch, self.target, self.hold_out.chances(self._hashes, *place)
-        )
+        chances = self.hold_out.chances(self._hashes, self.by_position)
+        return self.hold_out.holds(self.batch, self.target, chances)
 
     def folds(self, timeline: Timeline | None) -> tuple[Array, Array]:
         """Returns the fold whose sums get each row's label, and the view that the row has of them.

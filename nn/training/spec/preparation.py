@@ -39,7 +39,7 @@ from nn.data.profile.levels import MAX_CATEGORIES, LevelSummary
 from nn.data.profile.statistics import Statistics
 from nn.data.read.table import Table
 from nn.model.model import Model
-from nn.training.spec.draws import RowDraws, RowPlaces
+from nn.training.spec.draws import RowDraws, RowPlaces, in_large_batches, numbered
 from nn.training.spec.events import last_event
 from nn.training.spec.history import HistoryPasses
 from nn.training.spec.hyperparameters import Schedule
@@ -80,13 +80,12 @@ class _Fitted(Pass[JobRows, Bundle, Any]):
         return tasks_of([rows.inputs.sources["train"]], workers)
 
     def drawn(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Iterator[RowDraws]:
-        spec, options, ends = self.spec, rows.options, dict[int, int]()
+        spec, options = self.spec, rows.options
         places = RowPlaces(rows.inputs.sources["train"], spec.rows["train"])
         rules = spec.held_out(options), spec.encoder.targets[0], options.seed
-        for split, batch in rows.batches(storage, splits, spec.checksums):
-            positions = ends.get(split, 0) + np.arange(batch.rows)
-            ends[split] = ends.get(split, 0) + batch.rows
-            yield RowDraws(spec.plausible(batch), split, positions, places, *rules)
+        pieces = numbered(rows.batches(storage, splits, spec.checksums))
+        for batch, runs in in_large_batches(pieces):
+            yield RowDraws(spec.plausible(batch), runs, places, *rules)
 
 
 class CountRows(_Fitted):

@@ -72,9 +72,8 @@ class Survey:
             for total, line in zip(sums, lines, strict=True):
                 np.add.at(total.reshape(-1), periods * classes + own, line[known])
             own, known = own[weighs[known]], known[weighs[known]]
-            place = rows.places.in_file(rows.split, rows.positions)
             for n, (rule, ours) in enumerate(zip(rules, [*hashes, hashes[0]], strict=True)):
-                chances = replace(hold_out, copies=rule).chances(ours, *place)[known]
+                chances = replace(hold_out, copies=rule).chances(ours, rows.by_position)[known]
                 np.minimum.at(lowest[n], own, chances)
                 np.maximum.at(highest[n], own, chances)
         return census.to_arrays() | {"sums": sums, "lowest": lowest, "highest": highest}

@@ -169,6 +169,8 @@ class NumberKind(ColumnKind):
         if not (options.bins or recurs):
             bins = min(bins, max(_FEWEST_SHARED_BINS, _SHARED_BINS // fitting.numbers))
             bins = min(bins, _BINS_OF_FEW_ROWS) if fitting.rows < _FEW_ROWS else bins
+            # A table cannot fill more bins than it has rows.
+            bins = min(bins, max(fitting.rows // fitting.numbers, 2))
         if options.numbers == "bins" and len(edges := quantile_edges(summary, bins)) > 2:
             steps.append(Ramps(column, edges, 1.0 if recurs else continuous_gain(edges)))
         return steps
