@@ -1,4 +1,4 @@
-"""Real services, each started once in each process that runs tests."""
+"""Real services and shared tables, each made once in each process that runs tests."""
 
 import os
 import shutil
@@ -15,6 +15,8 @@ from guagua_py.errors import GuaguaError
 from sandbox.hdfs import Hdfs
 from sandbox.s3 import BUCKET, S3
 from sandbox.zookeeper import Ensemble
+from tests.support.jobs import train, write_table
+from tests.support.payments import QUICK, ROLES, payments, saved
 from tests.support.services import (
     NEEDS,
     hide_heavy_programs,
@@ -194,3 +196,29 @@ class S3Folder:
 def s3(s3_server):
     """A folder of this test's own on a real S3 server, which the environment points at."""
     return S3Folder(s3_server)
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A folder with `model`, a `weak` one that lacks x, their rows, and `new.parquet`."""
+    folder = tmp_path_factory.mktemp("review")
+    settings = QUICK | ROLES | {"input.dir": saved(payments(8000), folder / "old.parquet")}
+    train(folder / "model", settings | {"nn.bags": 2})
+    train(folder / "weak", settings | {"input.features": "z,channel"})
+    saved(payments(seed=1), folder / "new.parquet")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def table(tmp_path_factory):
+    """Settings for a small job on a binary table of several splits, and the table's two parts."""
+    path = tmp_path_factory.mktemp("table") / "rows.txt"
+    inputs, labels = write_table(path, rows=1500)
+    settings = {
+        "input.dir": path,
+        "input.split.size": 4000,
+        "nn.hidden.nodes": 8,
+        "nn.bags": 1,
+        "encode.numbers": "zscore",
+    }
+    return settings, inputs, labels

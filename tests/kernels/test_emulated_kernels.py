@@ -14,7 +14,7 @@ from tests.support.jobs import ROOT
 from tests.support.networks import LOOKUPS, gradient, plain_encoder, random_rows
 from tests.support.services import require
 
-HERE = ROOT / "tests/network/emulated"
+HERE = ROOT / "tests/kernels/emulated"
 
 
 def test_the_portable_path_uses_neon_on_arm_and_agrees_with_the_reference(tmp_path):
