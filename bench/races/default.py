@@ -49,13 +49,14 @@ class Case:
         """The seconds for a row in C alone, at a lane's batch, on as many cores as the job."""
         program, hyper = self.model.program, self.hyper
         kernel, cores = make_kernel(program, "float32"), min(CORES, hyper.shards * hyper.bags)
-        shape = cores, KERNEL_STEPS, hyper.batch_size // hyper.shards
+        shape = max(cores, hyper.bags), KERNEL_STEPS, hyper.batch_size // hyper.shards
         batches = np.random.default_rng(0).integers(len(table), size=shape)
         rule = AdamRule(hyper.learning_rate, 0.9, 0.2, hyper.l1, 0)
+        rules = [rule._replace(is_muon=hyper.algorithm_of(n) == "muon") for n in range(shape[0])]
         steps = [[Step(Rows(table, one), 0, rule.rate) for one in own] for own in batches]
         trainees = [TrainState(draw_weights(program, 0).astype(np.float32), {}) for _ in steps]
         with ThreadPoolExecutor(cores) as pool:
-            elapsed = seconds(lambda: list(pool.map(kernel.train, trainees, [rule] * cores, steps)))
+            elapsed = seconds(lambda: list(pool.map(kernel.train, trainees, rules, steps)))
         return elapsed / batches.size
 
     def save_for_pytorch(self, table: np.ndarray) -> None:
@@ -90,7 +91,7 @@ def rates(case: Case, options: Namespace) -> Iterator[Result]:
     ours, kernel, torch = interleave(sides, options.repeats).values()
     work = f"The default job on {case.rows:,} rows, a row"
     notes = f"{case.hyper.shards} lanes, {case.trained / case.rows:.1f} passes"
-    yield Result(work, "Our bare kernel with Adam", ours, kernel, "µs", 0.7, notes)
+    yield Result(work, "Our bare kernel", ours, kernel, "µs", 0.7, notes)
     yield Result(work, f"PyTorch on {thread_count} threads, its loop alone", ours, torch, "µs", 3)
 
 
