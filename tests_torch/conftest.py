@@ -1,6 +1,7 @@
 """The main suite's services, and the device that these tests run on."""
 
 import pytest
+import torch  # noqa: F401 (It must come before pyarrow, which would load an older C++ library.)
 
 from tests.conftest import (  # noqa: F401
     private_cache,

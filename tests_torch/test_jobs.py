@@ -82,7 +82,7 @@ def test_the_default_job_learns_and_is_the_same_on_any_workers(
     values = job | on_torch | {"nn.precision": precision, "nn.passes": 8}
     one, three = (train(tmp_path / str(n), values | {"worker.number": n}) for n in (1, 3))
     assert np.array_equal(one.weights, three.weights)
-    assert carried == {4, 2, 1}
+    assert carried == {2, 1}  # Only the bags of one update rule go together.
     rows = pl.read_parquet(table)
     assert np.mean((one.predict(rows).ravel() > 0.5) == rows["y"].to_numpy()) > 0.85
 

@@ -4,7 +4,7 @@ from tests.support.jobs import train, write_table
 from tests.support.services import use_cache_in
 
 # Each makes about 700 iterations. Counting them, or Horn's rule, would make a round a single step.
-LONG_ROUNDS = {"nn.passes": 1350}
+LONG_ROUNDS = {"nn.passes": 700, "nn.batch.size": 56}
 SINGLE_STEPS = {"iteration.count": 700, "stop.convergence.interval": 10_000}
 PACES = {
     "lanes": LONG_ROUNDS,
@@ -33,7 +33,7 @@ def job(request, tmp_path_factory):
     }
     settings |= PACES[pace := getattr(request, "param", "lanes")]
     record = train(folder / "model", settings).record
-    assert record["recipe"]["longest_round"] == (64 if pace == "lanes" else 1)
+    assert record["recipe"]["longest_round"] == (32 if pace == "lanes" else 1)
     assert record["history"][-1][0] > 600, "the job could end before a test has hurt it"
     return settings, (folder / "model").read_bytes()
 
