@@ -23,17 +23,18 @@ from nn.params import NNParams
 from nn.training.application import NNApplication
 from nn.training.spec.hyperparameters import Hyperparameters
 
-ROWS, COLUMNS, GOAL, MOST_STEPS, FANOUT = 2_000_000, 20, 0.353, 4000, 8
+ROWS, COLUMNS, MOST_STEPS, FANOUT = 2_000_000, 20, 4096, 8
 BYTES_A_SECOND, HEAP_BYTES = 125e6, 10**9
 
 
 class Goal(Listener):
     """Stops the job once it has met the goal, and notes with which iteration's weights."""
 
-    iteration = 0
+    def __init__(self, loss: float) -> None:
+        self.loss, self.iteration = loss, 0
 
     def on_iteration(self, iteration: int, figures: dict[str, Any]) -> bool:
-        if (figures.get("best") or 1) <= GOAL:
+        if (figures.get("best") or 1) <= self.loss:
             self.iteration = figures["best_iteration"]
         return bool(self.iteration)
 
@@ -70,7 +71,10 @@ class Timed(NNApplication):
 
 
 def path(counts: Sequence[int] = (1, 8, 32, 64)) -> None:
-    """Gives each lane a worker. A round takes its slowest worker, the master, and the links."""
+    """Gives each lane a worker. A round takes its slowest worker, the master, and the links.
+
+    The goal is the best validation loss that the first job reaches.
+    """
     titles = "Passes", "Steps", "Rounds", "Master: ms a round", "MB a round"
     row("Lanes", *titles, "Seconds without the links", "With links of 1 Gbit/s")
     with scratch() as folder:
@@ -78,12 +82,16 @@ def path(counts: Sequence[int] = (1, 8, 32, 64)) -> None:
         job |= {"nn.output": folder / "model", "stop.patience": 0, "validation.rate": 0.05}
         job |= {"validation.interval": 32, "nn.rate.schedule": "constant", "nn.threads": 1}
         job |= {"zk.servers": "memory", "transport": "direct", "direct.fanout": FANOUT}
+        loss = 0.0
         for lanes in counts:
             values = job | {"nn.lanes": lanes, "worker.number": lanes}
             values |= {"iteration.count": MOST_STEPS // 32, "nn.averaging.steps": 32}
             Timed.spent.clear()
-            settings, goal = configure(Timed, values), Goal()
-            hyper = Hyperparameters(**load_model(run_job(Timed, settings, [goal])).record["recipe"])
+            settings, goal = configure(Timed, values), Goal(loss)
+            record = load_model(run_job(Timed, settings, [goal])).record
+            hyper = Hyperparameters(**record["recipe"])
+            if not loss:
+                loss, goal.iteration = record["best"], record["best_iteration"]
             check(goal.iteration > 2, f"{lanes} lanes missed the goal")
             rounds = [Timed.spent[n] for n in range(3, goal.iteration + 1)]
             master = statistics.mean(one.pop("master") for one in rounds)
@@ -95,6 +103,7 @@ def path(counts: Sequence[int] = (1, 8, 32, 64)) -> None:
             costs = 1e3 * master, each * children / 1e6, count * work, count * (work + links)
             passes = f"{steps * hyper.batch_size / (0.95 * ROWS):.1f}"
             row(lanes, passes, steps, count, *(f"{cost:.1f}" for cost in costs))
+        print(f"The goal was a validation loss of {loss:.5f}.")
 
 
 def cap_heap() -> None:

@@ -104,8 +104,8 @@ def _defaults(rows: int, classes: int) -> _Defaults:
     if rows >= 10_000:
         return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 4000, 0.004, 0.03, prior, 0.99)
     if classes:
-        return _Defaults([64, 64], 4, 256, 2000, 0.004, 0.03, prior, 0.98)
-    return _Defaults([64, 64], 4, 256, 2000, 0.005, 0.05, prior / 4, 0.98)
+        return _Defaults([64, 64], 4, 256, 2000, 0.004, 0.1, 4 * prior, 0.98)
+    return _Defaults([64, 64], 4, 256, 2000, 0.005, 0.05, prior, 0.98)
 
 
 def choose_hyperparameters(
