@@ -1,4 +1,4 @@
-"""What more lanes cost in passes, what a round costs, and a job's growth with its rows.
+"""What more lanes gain, what a round costs, and a job's growth with its rows.
 
 python -m bench.lanes [path | rows]
 """
@@ -9,34 +9,21 @@ import sys
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
 from bench.common import command, row, run, scratch, seconds, zookeeper
 from bench.generated import write_parquet
-from bench.race import check
-from guagua_py import Listener, configure, run_job
+from guagua_py import configure, run_job
 from guagua_py.api import Plan
 from nn import load_model
 from nn.params import NNParams
 from nn.training.application import NNApplication
 from nn.training.spec.hyperparameters import Hyperparameters
 
-ROWS, COLUMNS, MOST_STEPS, FANOUT = 2_000_000, 20, 4096, 8
+ROWS, COLUMNS, ROUND, FANOUT = 2_000_000, 20, 32, 8
+LANES_AND_STEPS = (1, 2048), (1, 512), (8, 512), (32, 256), (64, 128)
 BYTES_A_SECOND, HEAP_BYTES = 125e6, 10**9
-
-
-class Goal(Listener):
-    """Stops the job once it has met the goal, and notes with which iteration's weights."""
-
-    def __init__(self, loss: float) -> None:
-        self.loss, self.iteration = loss, 0
-
-    def on_iteration(self, iteration: int, figures: dict[str, Any]) -> bool:
-        if (figures.get("best") or 1) <= self.loss:
-            self.iteration = figures["best_iteration"]
-        return bool(self.iteration)
 
 
 class Timed(NNApplication):
@@ -70,40 +57,28 @@ class Timed(NNApplication):
         return role
 
 
-def path(counts: Sequence[int] = (1, 8, 32, 64)) -> None:
-    """Gives each lane a worker. A round takes its slowest worker, the master, and the links.
-
-    The goal is the best validation loss that the first job reaches.
-    """
-    titles = "Passes", "Steps", "Rounds", "Master: ms a round", "MB a round"
+def path() -> None:
+    """Gives each lane a worker. A round takes its slowest worker, the master, and the links."""
+    titles = "Steps", "Validation loss", "Master: ms a round", "MB a round"
     row("Lanes", *titles, "Seconds without the links", "With links of 1 Gbit/s")
     with scratch() as folder:
         job = write_parquet(folder / "table.parquet", ROWS, COLUMNS)
         job |= {"nn.output": folder / "model", "stop.patience": 0, "validation.rate": 0.05}
-        job |= {"validation.interval": 32, "nn.rate.schedule": "constant", "nn.threads": 1}
+        job |= {"validation.interval": 4 * ROUND, "nn.averaging.steps": ROUND, "nn.threads": 1}
         job |= {"zk.servers": "memory", "transport": "direct", "direct.fanout": FANOUT}
-        loss = 0.0
-        for lanes in counts:
-            values = job | {"nn.lanes": lanes, "worker.number": lanes}
-            values |= {"iteration.count": MOST_STEPS // 32, "nn.averaging.steps": 32}
+        for lanes, steps in LANES_AND_STEPS:
+            count = steps // ROUND
+            values = job | {"nn.lanes": lanes, "worker.number": lanes, "iteration.count": count + 1}
             Timed.spent.clear()
-            settings, goal = configure(Timed, values), Goal(loss)
-            record = load_model(run_job(Timed, settings, [goal])).record
-            hyper = Hyperparameters(**record["recipe"])
-            if not loss:
-                loss, goal.iteration = record["best"], record["best_iteration"]
-            check(goal.iteration > 2, f"{lanes} lanes missed the goal")
-            rounds = [Timed.spent[n] for n in range(3, goal.iteration + 1)]
+            loss = load_model(run_job(Timed, configure(Timed, values))).record["best"]
+            rounds = [Timed.spent[n] for n in range(3, count + 2)]
             master = statistics.mean(one.pop("master") for one in rounds)
             work = master + statistics.mean(max(one.values()) for one in rounds)
             each = Timed.sizes["master"] + Timed.sizes["worker 1"]
             children, grandchildren = min(lanes, FANOUT), (lanes - 1) // FANOUT
             links = each * (children + grandchildren) / BYTES_A_SECOND
-            count, steps = goal.iteration - 1, hyper.steps_after(goal.iteration)
             costs = 1e3 * master, each * children / 1e6, count * work, count * (work + links)
-            passes = f"{steps * hyper.batch_size / (0.95 * ROWS):.1f}"
-            row(lanes, passes, steps, count, *(f"{cost:.1f}" for cost in costs))
-        print(f"The goal was a validation loss of {loss:.5f}.")
+            row(lanes, steps, f"{loss:.4f}", *(f"{cost:.1f}" for cost in costs))
 
 
 def cap_heap() -> None:

@@ -146,7 +146,7 @@ def choose_hyperparameters(
         batch_size=0 if batch_size >= rows else batch_size,
         learning_rate=_or(given.learning_rate, rate),
         dropout=_or(given.dropout, usual.dropout),
-        l1=(given.l1 or 0.0) if has_penalty else usual.prior * noise / max(rows, 1000),
+        l1=(given.l1 or 0.0) if has_penalty else usual.prior * noise / max(rows, 4000),
         bags=_or(given.bags, usual.bags),
         average=_or(given.average, usual.decay**schedule.steps_per_round),
         validation_interval=interval,
