@@ -3,6 +3,7 @@ import json
 import logging
 from fractions import Fraction
 from unittest import mock
+from unittest.mock import patch
 
 import numpy as np
 import polars as pl
@@ -17,7 +18,7 @@ from nn.data.encode.fit import fit_encoder, least_inputs
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.category import LevelValues
 from nn.data.encode.kinds.groups import Pairs
-from nn.data.encode.kinds.number import quantile_edges
+from nn.data.encode.kinds.number import Ramps, quantile_edges
 from nn.data.store.sampling import draws, shuffled
 from nn.kernels.library import LOOPS, load_library
 from nn.training.in_process import train_frame
@@ -277,3 +278,17 @@ def test_check_warns_of_suspect_columns_only(frame, tmp_path):
     }
     assert [warning.split()[1] for warning in warnings] == list(expected)
     assert all(word in warning for word, warning in zip(expected.values(), warnings, strict=True))
+
+
+@given(
+    st.lists(st.floats(-1e30, 1e30).map(np.float32), min_size=2, max_size=130, unique=True),
+    st.lists(st.floats(width=32), max_size=50),
+)
+def test_c_and_numpy_place_a_number_alike_between_its_edges(edges, cells):
+    require("cc", "a C compiler")
+    assert load_library(LOOPS), "the loops were not built"
+    step = Ramps("x", sorted(map(float, edges)), 1.0)
+    batch = Batch(len(cells) + len(edges), {"x": np.array([*cells, *edges], np.float32)})
+    with patch("nn.data.encode.kinds.number.load_library", lambda name: None):
+        expected = step.apply(batch)
+    assert step.apply(batch).tolist() == expected.tolist()

@@ -290,7 +290,9 @@ def test_a_class_of_one_row_in_a_hundred_is_legible(tmp_path, slope, bias, posit
     frame = pl.DataFrame({"x": x, "noise": noise, "y": (labels == positive).astype(int)})
     frame.write_parquet(tmp_path / "rows.parquet")
     settings = {"input.dir": tmp_path / "rows.parquet", "input.label": "y", "nn.bags": 1}
-    train(tmp_path / "model", settings | {"nn.hidden.nodes": 8, "nn.passes": 10, "nn.batch.size": 256})
+    train(
+        tmp_path / "model", settings | {"nn.hidden.nodes": 8, "nn.passes": 10, "nn.batch.size": 256}
+    )
     seen = browsed(report(tmp_path, "model", "--cost=1,20", table="rows.parquet"), tmp_path, 1100)
     assert [seen[key] for key in ("broken", "overflow", "clipped")] == [0, 0, 0]
     assert len(seen["dots"]) == 10 and np.sum(np.diff(seen["dots"]) > 6) >= 7

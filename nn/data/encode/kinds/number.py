@@ -2,6 +2,7 @@
 
 from array import array
 from bisect import bisect_right
+from ctypes import c_double, c_int64
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -16,6 +17,7 @@ from nn.data.columns import Batch
 from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, OnnxNode, Step
 from nn.data.encode.kinds.groups import weight_of_evidence
 from nn.data.profile.numbers import NumberSummary
+from nn.kernels.library import LOOPS, load_library, pointer
 from nn.kernels.operations import Feature
 
 _MOST_DEFAULT_BINS = 128
@@ -98,9 +100,13 @@ class Ramps(Step):
         return (len(self.edges) - 1) // 2
 
     def apply(self, batch: Batch) -> Array:
-        positions = np.interp(batch.numbers(self.column), self.edges, np.arange(len(self.edges)))
-        positions[np.isnan(positions)] = self.middle
-        return positions
+        cells, edges = batch.numbers(self.column).astype(float), np.array(self.edges, float)
+        if edges.size > 1 and (library := load_library(LOOPS)):
+            given = pointer(cells), c_int64(cells.size), pointer(edges), c_int64(edges.size)
+            library.ramps(*given, c_double(self.middle))
+            return cells
+        positions = np.interp(cells, edges, np.arange(len(edges)))
+        return np.where(np.isnan(positions), self.middle, positions)
 
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
         if cell != cell:
