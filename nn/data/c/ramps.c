@@ -1,5 +1,5 @@
 // Places numbers between the edges of their bins, with the bits that `np.interp` gives.
-// Its search branches at every step, and so takes several times as long on shuffled rows.
+// Its search branches at every step, and so takes over twice as long on shuffled rows.
 
 #include <stdint.h>
 
