@@ -104,8 +104,8 @@ def _defaults(rows: int, classes: int) -> _Defaults:
     if rows >= 10_000:
         return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 4000, 0.004, 0.03, prior, 0.99)
     if classes:
-        return _Defaults([64, 64], 4, 256, 2000, 0.004, 0.1, 4 * prior, 0.98)
-    return _Defaults([64, 64], 4, 256, 2000, 0.005, 0.05, prior, 0.98)
+        return _Defaults([64, 64], 4, 256, 2000, 0.004, 0.03, prior, 0.98)
+    return _Defaults([64, 64], 4, 256, 2000, 0.005, 0.05, prior / 4, 0.98)
 
 
 def choose_hyperparameters(
@@ -146,7 +146,7 @@ def choose_hyperparameters(
         batch_size=0 if batch_size >= rows else batch_size,
         learning_rate=_or(given.learning_rate, rate),
         dropout=_or(given.dropout, usual.dropout),
-        l1=(given.l1 or 0.0) if has_penalty else usual.prior * noise / max(rows, 4000),
+        l1=(given.l1 or 0.0) if has_penalty else usual.prior * noise / max(rows, 1000),
         bags=_or(given.bags, usual.bags),
         average=_or(given.average, usual.decay**schedule.steps_per_round),
         validation_interval=interval,

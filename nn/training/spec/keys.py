@@ -82,7 +82,7 @@ TRAINING_KEYS = (
         "If this and `nn.l2` are unset, mini-batches have a small one on the first layer."),
     Key("nn.l2", number(), 0.0, "The L2 penalty: half of this times the squared weights."),
     Key("nn.dropout", FRACTION, None,
-        "The share of hidden units dropped. If unset, up to 0.1 with mini-batches, else 0."),
+        "The share of hidden units dropped. If unset, up to 0.05 with mini-batches, else 0."),
     Key("nn.gradient.clip", number(), 0.0, "The largest norm of the mean gradient. 0 is no limit."),
     Key("nn.average", FRACTION, None,
         "The decay of a running average of the weights, which is what is validated and saved. "
