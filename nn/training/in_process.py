@@ -64,7 +64,7 @@ def held_out(frame: pl.DataFrame, model: Model) -> pl.DataFrame:
         is_dated = not frame[hold_out.time].dtype.is_numeric()
         fields.append(Field(hold_out.time, "time", TIME if is_dated else ORDER))
     batch = to_batch(frame, fields, model.rules)
-    seed = seed_of(hold_out.seed, "validation", model.record["files"][0][0])
+    seed = seed_of(*hold_out.purpose, model.record["files"][0][0])
     chances = hold_out.chances(hold_out.copies.hashes(batch), draws(seed, np.arange(frame.height)))
     return frame.filter(hold_out.holds(batch, labels[0], chances))
 

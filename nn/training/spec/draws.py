@@ -62,9 +62,14 @@ class HoldOut:
     def from_json(cls, content: Json) -> Self:
         return replace(cls(**content), copies=Copies(**content["copies"]))
 
+    @property
+    def purpose(self) -> tuple[int, str]:
+        """Seeds every draw that decides which rows validate."""
+        return self.seed, "validation"
+
     def chances(self, hashes: Array, by_position: Array) -> Array:
         """Returns each row's chance, given its hash under `copies` and a draw by its place."""
-        return self.copies.chances(hashes, seed_of(self.seed, "validation"), by_position)
+        return self.copies.chances(hashes, seed_of(*self.purpose), by_position)
 
     def holds(self, batch: Batch, target: Target, chances: Array) -> Array:
         if self.time and self.cut is not None:
@@ -123,7 +128,7 @@ class RowDraws:
     @cached_property
     def by_position(self) -> Array:
         """Returns the chance of validating that each row has if it is no copy."""
-        return self.places.draws_by_file(self.runs, self.hold_out.seed, "validation")
+        return self.places.draws_by_file(self.runs, *self.hold_out.purpose)
 
     @cached_property
     def is_held_out(self) -> Array:
