@@ -66,6 +66,15 @@ def private_cache(tmp_path_factory):
         yield use_cache_in(tmp_path_factory.mktemp("cache"), patch)
 
 
+@pytest.fixture(autouse=True)
+def fresh_cache(private_cache):
+    """Drops the notes of earlier tests, since `clean` would report what their kills left."""
+    for entry in private_cache.iterdir():
+        if entry.name != "jars":
+            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+    return private_cache
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_scratch(tmp_path_factory):
     """Many jobs share an id, and `clean` deletes that id's caches in the temporary folder."""

@@ -135,7 +135,6 @@ def kill_while_writing(path):
 
 
 def test_a_killed_write_ends_with_the_next_one_or_with_clean(storage, tmp_path, monkeypatch):
-    use_cache_in(tmp_path / "cache", monkeypatch)
     kill_while_writing(output := tmp_path / "out/scores.csv")
     assert ".staged" in cli("clean").out
     assert list(output.parent.iterdir()) == storage.noted() == []
@@ -145,8 +144,7 @@ def test_a_killed_write_ends_with_the_next_one_or_with_clean(storage, tmp_path, 
     assert list(output.parent.iterdir()) == [output]
 
 
-def test_clean_spares_a_folder_for_as_long_as_it_is_held(storage, tmp_path, monkeypatch):
-    use_cache_in(tmp_path / "cache", monkeypatch)
+def test_clean_spares_a_folder_for_as_long_as_it_is_held(storage, tmp_path):
     with storage.holding(folder := str(tmp_path / "rows")):
         storage.replace(f"{folder}/train/part", b"cells")
         with pytest.raises(BusyError), storage.holding(folder):
@@ -157,8 +155,7 @@ def test_clean_spares_a_folder_for_as_long_as_it_is_held(storage, tmp_path, monk
     assert not os.path.exists(folder)
 
 
-def test_clean_deletes_the_rows_of_a_killed_fit(tmp_path, monkeypatch):
-    use_cache_in(tmp_path / "cache", monkeypatch)
+def test_clean_deletes_the_rows_of_a_killed_fit(tmp_path):
     (temporary := tmp_path / "tmp").mkdir()
     script = (
         "import os, polars; from nn.training import in_process; "
@@ -171,8 +168,7 @@ def test_clean_deletes_the_rows_of_a_killed_fit(tmp_path, monkeypatch):
     assert list(temporary.iterdir()) == []
 
 
-def test_a_job_deletes_what_a_dead_one_staged_for_its_output(storage, tmp_path, monkeypatch):
-    use_cache_in(tmp_path / "cache", monkeypatch)
+def test_a_job_deletes_what_a_dead_one_staged_for_its_output(storage, tmp_path):
     write_table(tmp_path / "table")
     script = (
         "import os, sys, nn.cli; from guagua_py.storage import Storage; "

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.support.jobs import train, write_table
-from tests.support.services import use_cache_in
 
 # Each makes about 700 iterations. Counting them, or Horn's rule, would make a round a single step.
 LONG_ROUNDS = {"nn.passes": 700, "nn.batch.size": 56}
@@ -50,9 +49,3 @@ def assert_unharmed(job, tmp_path):
         assert [file.name for file in (tmp_path / "out").iterdir()] == ["model"]
 
     return verify
-
-
-@pytest.fixture
-def fresh_cache(tmp_path, monkeypatch):
-    """A cache without the jobs of other tests."""
-    return use_cache_in(tmp_path / "cache", monkeypatch)

@@ -34,7 +34,7 @@ def short_job(tmp_path_factory):
 
 
 @pytest.fixture
-def values(short_job, tmp_path, fresh_cache):
+def values(short_job, tmp_path):
     place = {"app.id": "job", "nn.output": tmp_path / "out/model"}
     return short_job[0] | place | {"launcher": "threads", "zk.servers": "memory"}
 

@@ -63,7 +63,7 @@ def test_ctrl_c_on_a_waiting_role_ends_the_whole_job(settings, tmp_path, znodes)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
-def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path, fresh_cache):
+def test_the_private_zookeeper_goes_with_its_job(settings, how, tmp_path):
     del settings["zk.servers"]
     with Running(tmp_path, "train", settings | ENDLESS) as run:
         wait_until(lambda: "Iteration" in run.output, "progress")

@@ -30,7 +30,7 @@ KEPT = {"zk.cleanup.enable": False}
 
 
 @pytest.fixture
-def small(zk, tmp_path, fresh_cache):
+def small(zk, tmp_path):
     rows = [f"{n % 2}|{n % 7}|user{n % 40}{CELL}" for n in range(400)]
     (tmp_path / "table").write_text("\n".join(rows))
     return {
