@@ -16,6 +16,7 @@ import polars as pl
 from bench.common import command, interleave, ratio, row, run, scratch, seconds, spread, write_rows
 from guagua_py import configure
 from nn.training.application import NNApplication
+from nn.training.spec.profiling import Profile
 
 FEATURES, HEAP_CAP = 20, 1 << 30
 CELLS = 20_000_000
@@ -68,7 +69,8 @@ def loader(table: Path, rows: int, values: dict[str, Any]) -> Callable[[], float
         with scratch() as cache:
             worker, results = application.worker(plan, 1, cache), []
             elapsed = cpu_seconds(lambda: results.append(worker.compute(1, None, {})))
-        assert sum(count for _, count in results[0].notes["rows"]["train"]) == rows
+        profile = Profile().from_bundle((results[0].notes, results[0].arrays))
+        assert sum(profile.rows["train"].values()) == rows
         return elapsed
 
     return load

@@ -5,11 +5,11 @@
 
 import itertools
 import math
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterable, Sequence
-from typing import Any, ClassVar, Generic, NamedTuple, Protocol, TypeVar, get_type_hints
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_type_hints
 
-from guagua_py.codec import Bundle, from_bundle, to_bundle
+from guagua_py.codec import Bundle, Tagged, from_bundle, to_bundle
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split, deal, default_split_size, neighbours
@@ -33,14 +33,10 @@ class Task(NamedTuple):
     """Spark places the task near these."""
 
 
-class Pass(ABC, Generic[Rows, Summary, Found]):
+class Pass(Tagged, Generic[Rows, Summary, Found]):
     """Is a dataclass. It, its `Rows` and its `Summary` travel as `codec.py` encodes their types."""
 
-    _kinds: ClassVar[dict[str, type["Pass[Any, Any, Any]"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        cls._kinds[cls._name()] = cls
+    noun = "pass"
 
     @abstractmethod
     def tasks(self, rows: Rows, workers: int) -> list[Task]:
@@ -61,19 +57,11 @@ class Pass(ABC, Generic[Rows, Summary, Found]):
         return from_bundle(get_type_hints(self.map)["return"], bundle)
 
     def to_bytes(self) -> bytes:
-        content, arrays = to_bundle(type(self), self)
-        return pack(content | {"pass": self._name()}, arrays)
+        return pack(*to_bundle(Pass, self))
 
-    @classmethod
-    def from_bytes(cls, data: bytes) -> "Pass[Any, Any, Any]":
-        """The bytes can only choose among the passes that this process has imported."""
-        content, arrays = unpack(data)
-        return from_bundle(cls._kinds[content["pass"]], (content, arrays))
-
-    @classmethod
-    def _name(cls) -> str:
-        """A role's process runs the submitter's script under another module name."""
-        return cls.__name__ if cls.__module__[:2] == "__" else f"{cls.__module__}.{cls.__name__}"
+    @staticmethod
+    def from_bytes(data: bytes) -> "Pass[Any, Any, Any]":
+        return from_bundle(Pass, unpack(data))
 
 
 AnyPass = Pass[Any, Any, Any]

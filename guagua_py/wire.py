@@ -1,11 +1,9 @@
 """Encodes bytes as Java's DataOutput and its serializers do, and bundles named arrays."""
 
-import base64
 import bz2
 import gzip
 import io
 import json
-import math
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -139,19 +137,6 @@ def unpack(data: bytes) -> tuple[Json, Arrays]:
         if content["crc32"] != _checksum(written, arrays):
             raise FormatError("its checksum does not match")
         return dict(content["content"]), arrays
-
-
-def array_to_json(array: Array) -> Json:
-    """Returns a compressed form of a large array that is mostly zeros, for a JSON message."""
-    data = base64.b64encode(zlib.compress(array.tobytes(), 1)).decode()
-    return {"type": array.dtype.str, "shape": array.shape, "data": data}
-
-
-def array_from_json(content: Json) -> Array:
-    kind = np.dtype(content["type"])
-    size = math.prod(content["shape"]) * kind.itemsize
-    data = zlib.decompressobj().decompress(base64.b64decode(content["data"]), size + 1)
-    return np.frombuffer(data, kind).reshape(content["shape"])
 
 
 def _checksum(description: str, arrays: Arrays) -> int:

@@ -10,6 +10,8 @@ import pytest
 
 import nn
 from guagua_py import InputError, Listener
+from guagua_py.codec import to_json
+from nn.data.encode.encoder import Encoder
 from tests.support.jobs import FIXTURES, cli
 from tests.support.release import (
     APP_ID,
@@ -46,8 +48,8 @@ def assert_as_recorded(name, model):
     ours, theirs = (np.array(one.record["history"], float) for one in (model, recorded))
     np.testing.assert_allclose(ours[:, [0, 2]], theirs[:, [0, 2]], rtol=1e-5)
     assert model.record["best_iteration"] == recorded.record["best_iteration"]
-    assert json.loads(json.dumps(model.encoder.to_json())) == json.loads(
-        json.dumps(recorded.encoder.to_json()),
+    assert json.loads(json.dumps(to_json(Encoder, model.encoder))) == json.loads(
+        json.dumps(to_json(Encoder, recorded.encoder)),
         parse_float=lambda text: pytest.approx(float(text), rel=1e-12),
     )
 

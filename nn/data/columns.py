@@ -6,17 +6,19 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, chain, compress, repeat
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from guagua_py.errors import InputError
 from guagua_py.values import quoted
 from guagua_py.wire import Array
+
+T = TypeVar("T")
 
 KEY_NAME = re.compile(r"\d+|(?i:(.*[\W_])?(id|key|no|nr|number|index|row)|unnamed.*)|.*[a-z]I[dD]")
 NO_BREAK_SPACES = "\u00a0\u2007\u202f"
@@ -116,6 +118,21 @@ def _joined(parts: list[Any]) -> Array | Coded:
     starts = accumulate((len(part.levels) for part in parts), initial=0)
     codes = [part.codes + np.int32(start) for part, start in zip(parts, starts, strict=False)]
     return Coded(list(chain.from_iterable(part.levels for part in parts)), np.concatenate(codes))
+
+
+def gathered(
+    items: Iterable[T], batch_of: Callable[[T], Batch], rows: int, cells: int
+) -> Iterator[tuple[Batch, list[T]]]:
+    """Joins batches up to so many rows or cells, since a small one takes as long as a large one."""
+    group, held = list[T](), 0
+    for item in items:
+        group.append(item)
+        held += (batch := batch_of(item)).rows
+        if held >= rows or held * len(batch.columns) >= cells:
+            yield Batch.joined([*map(batch_of, group)]), group
+            group, held = [], 0
+    if group:
+        yield Batch.joined([*map(batch_of, group)]), group
 
 
 def one_cell(value: float | str, precision: str) -> Array | Coded:

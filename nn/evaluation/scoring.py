@@ -19,7 +19,7 @@ from nn.data.columns import Batch, Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.history.stage import Compute, Deal, Part, Stage
-from nn.data.read.bad_rows import BadRows
+from nn.data.read.bad_rows import BadRows, require_allowed
 from nn.data.read.preview import preview_table
 from nn.data.read.schema import scoring_table
 from nn.data.read.source import Source
@@ -62,11 +62,7 @@ class ScoredRows:
     def count(self, total: UnknownCells, more: UnknownCells) -> None:
         """Adds a task's counts. Each task allows all the bad rows that the table may have."""
         total.merge(more)
-        if total.bad_rows > self.bad_rows:
-            raise InputError(
-                f"The input has at least {total.bad_rows} bad rows, more than "
-                f"guagua.input.bad.rows allows ({self.bad_rows})."
-            )
+        require_allowed(total.bad_rows, self.bad_rows)
 
     def warn(self, total: UnknownCells) -> None:
         _warn_of_skipped(total)
@@ -177,7 +173,7 @@ class ScoredTable:
         dealt = workers.run(Deal(), stage)
         if self._is_given or not self._earlier:
             dealt.coverage.require(history, self._is_given, _OPTION)
-        files = workers.run(Compute(dealt), stage)
+        files = workers.run(Compute(dealt, None), stage)
         return replace(rows, history=stage.lookups(dealt, files)[_SCORED])
 
     @property

@@ -5,6 +5,7 @@ from typing import cast
 
 import numpy as np
 
+from guagua_py.codec import from_json, to_json
 from guagua_py.errors import FormatError
 from guagua_py.wire import pack, require_version, unpack
 from nn.data.columns import Batch, one_cell
@@ -21,11 +22,14 @@ FORMAT_VERSION, _CALIBRATED_VERSION = 4, 3
 
 def to_bytes(model: Model) -> bytes:
     least = _CALIBRATED_VERSION if model.calibration else 1
+    preprocessing = to_json(Encoder, model.encoder)
+    if not model.encoder.derived:
+        del preprocessing["derived"]
     description = {
         "format": FORMAT,
         "version": max(model.file_version or FORMAT_VERSION, least),
         "graph": model.graph.to_json(),
-        "preprocessing": model.encoder.to_json(),
+        "preprocessing": preprocessing,
         "fields": [field.to_json() for field in model.fields],
         "columns": model.columns,
         "precision": model.precision,
@@ -33,7 +37,7 @@ def to_bytes(model: Model) -> bytes:
         "record": model.record,
     }
     description |= {"calibration": model.calibration} if model.calibration else {}
-    description |= {"history": model.history.to_json()} if model.history else {}
+    description |= {"history": to_json(History, model.history)} if model.history else {}
     return pack(description, {"weights": model.weights})
 
 
@@ -55,7 +59,7 @@ def from_bytes(data: bytes) -> Model:
     fields = [Field.from_json(field) for field in content["fields"]]
     model = Model(
         Graph.from_json(content["graph"]),
-        Encoder.from_json(content["preprocessing"]),
+        from_json(Encoder, content["preprocessing"]),
         weights,
         fields,
         [str(name) for name in content["columns"]],
@@ -64,7 +68,7 @@ def from_bytes(data: bytes) -> Model:
         cast(Record, {**content["record"]}),
         [float(factor) for factor in content.get("calibration", ())],
         content["version"],
-        History.from_json(content["history"]) if "history" in content else None,
+        from_json(History | None, content.get("history")),
     )
     # Scoring a row of missing cells shows now whether the parts fit together.
     model.score(Batch(1, {f.name: one_cell(f.kind.missing, model.precision) for f in fields}))

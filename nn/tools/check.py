@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from guagua_py.api import Share
-from guagua_py.codec import Bundle
 from guagua_py.config import PREFIX, Settings
 from guagua_py.launch.workers import Workers
 from guagua_py.passes import Pass, Task
@@ -33,13 +32,13 @@ _USUALLY_SINGLE = ("nn.hidden.nodes", "input.dir", "validation.dir", "input.labe
 
 
 class _Seen(NamedTuple):
-    profile: Bundle
+    profile: DataProfile
     sample: Sample
     head: list[Batch]
 
 
 @dataclass(frozen=True)
-class Inspect(Pass[JobRows, _Seen, tuple[DataProfile, Sample, list[Batch]]]):
+class Inspect(Pass[JobRows, _Seen, _Seen]):
     """Profiles the rows as `Profile` does, and also keeps a sample and the first few."""
 
     shown_rows: int
@@ -57,15 +56,13 @@ class Inspect(Pass[JobRows, _Seen, tuple[DataProfile, Sample, list[Batch]]]):
 
         return _Seen(rows.profile(storage, splits, keep), sample, head)
 
-    def merge(
-        self, rows: JobRows, summaries: Iterable[_Seen]
-    ) -> tuple[DataProfile, Sample, list[Batch]]:
+    def merge(self, rows: JobRows, summaries: Iterable[_Seen]) -> _Seen:
         profile, sample, head = rows.merged([]), Sample(), list[Batch]()
         for seen in summaries:
-            profile.merge(*seen.profile)
+            profile.merge(seen.profile)
             sample.merge(seen.sample)
             self._extend(head, seen.head)
-        return profile, sample, head
+        return _Seen(profile, sample, head)
 
     def _extend(self, head: list[Batch], batches: Iterable[Batch]) -> None:
         for batch in batches:

@@ -90,7 +90,7 @@ def job_inputs(view: JobView) -> list[str]:
     if not view.job_plan:
         return []
     with parsing("The job's znodes are damaged"):
-        sources = Inputs.from_json(view.job_plan.plan.details).sources.values()
+        sources = Inputs.from_plan(view.job_plan.plan).sources.values()
         paths = [file.path for source in sources for file in source.files]
         return [*paths, *filter(None, [view.job_plan.settings.get("nn.init.model")])]
 
@@ -108,9 +108,7 @@ def job_model(view: JobView, settings: Settings) -> Model:
         raise InputError("The job has published no weights yet.")
     if view.job_plan and view.constants:
         with parsing("The job's znodes are damaged"):
-            return model_so_far(
-                view.job_plan.settings, Inputs.from_json(view.job_plan.plan.details), step
-            )
+            return model_so_far(view.job_plan.settings, Inputs.from_plan(view.job_plan.plan), step)
     return model_of_java_master(step.result.weights, read_options(NetworkOptions, settings))
 
 

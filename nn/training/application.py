@@ -76,7 +76,7 @@ class NNApplication(Application[NNParams]):
         return make_plan(self.options, inputs, start, self.output_path)
 
     def input_files(self, plan: Plan) -> list[str]:
-        sources = Inputs.from_json(plan.details).all_sources
+        sources = Inputs.from_plan(plan).all_sources
         paths = [file.path for source in sources for file in source.files]
         return [*paths, *filter(None, [self.options.network.initial_model])]
 
@@ -90,7 +90,7 @@ class NNApplication(Application[NNParams]):
 
     def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:
         """Tells Spark what each worker reads, so that it can place the worker near those blocks."""
-        source = Inputs.from_json(plan.details).sources["train"]
+        source = Inputs.from_plan(plan).sources["train"]
         count, workers = len(source.splits), self.options.workers
         if self.is_elastic:
             return byte_ranges(source, [dealt(count, place, workers) for place in range(workers)])
@@ -109,7 +109,7 @@ class NNApplication(Application[NNParams]):
     def _context(self, plan: Plan) -> JobContext:
         storage = Storage(self.settings, patient=True)
         inputs, files = (
-            Inputs.from_json(plan.details),
+            Inputs.from_plan(plan),
             JobFiles(self.output_path, self.settings["app.id"]),
         )
         return JobContext(self.options, inputs, self.strategy, self._preset, storage, files.shared)

@@ -11,6 +11,7 @@ import numpy as np
 import polars as pl
 
 from guagua_py.api import Listener
+from guagua_py.codec import from_json
 from guagua_py.errors import InputError
 from guagua_py.launch.roles.scratch import temporary_folder
 from guagua_py.launch.submit import configure, in_memory_by_default, run_job
@@ -58,7 +59,7 @@ def as_table(frame: pl.DataFrame) -> Iterator[str]:
 
 def held_out(frame: pl.DataFrame, model: Model) -> pl.DataFrame:
     """Returns the rows that `train_frame` kept for validation, if it was given no others."""
-    hold_out, labels = HoldOut.from_json(model.record["hold_out"]), model.encoder.targets
+    hold_out, labels = from_json(HoldOut, model.record["hold_out"]), model.encoder.targets
     fields = [one for one in model.fields if one.role != "weight"]
     if hold_out.time and hold_out.time not in model.feature_names:
         is_dated = not frame[hold_out.time].dtype.is_numeric()

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pytest
 
+from guagua_py import codec
 from guagua_py.errors import InputError
 from nn import load_model
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch
-from nn.data.encode.field import Field, empty_statistics
+from nn.data.encode.field import Field, summarise
 from nn.data.encode.fit import fit_distributions, fit_encoder
 from nn.data.encode.kinds import CATEGORY, KINDS, NUMBER, ColumnKind
 from nn.data.encode.kinds.base import Step
@@ -20,13 +21,14 @@ from nn.formats import model_file, onnx, pmml
 from nn.model.graph import Graph
 from nn.model.reasons import Reasons
 from tests.formats.models import encoding_options, make_model
+from tests.support.tables import as_sent
 
 
 @dataclass
 class Halves(Summary):
     """Counts the hours before noon and after it."""
 
-    counts: tuple = (0, 0)
+    counts: tuple[int, int] = (0, 0)
 
     @classmethod
     def add(cls, summaries, batch):
@@ -44,17 +46,9 @@ class Halves(Summary):
     def describe(self):
         return {"halves": self.counts}
 
-    def to_bundle(self, arrays):
-        return list(self.counts)
-
-    @classmethod
-    def from_bundle(cls, content, arrays):
-        return cls(tuple(content))
-
 
 @dataclass(frozen=True)
-class Cycle(Step):
-    name = "cycle"
+class Cycle(Step, tag="cycle"):
     speed: float
 
     def apply(self, batch):
@@ -69,7 +63,6 @@ class HourKind(ColumnKind):
     is_numeric = True
     parse = AS_NUMBERS
     summary_type = Halves
-    step_types = (Cycle,)
 
     def fit(self, column, summary, fitting):
         shares = [count / fitting.rows for count in summary.counts]
@@ -93,11 +86,9 @@ ROWS = Batch(5, {"at": np.float32([6, 13, 18, 22, np.nan]), "y": np.float32([0, 
 def path(monkeypatch, tmp_path):
     """Profiles the rows on two workers, and saves a model with the encoder fitted to them."""
     monkeypatch.setitem(KINDS, "hour", HourKind())
-    merged = empty_statistics(FIELDS)
+    merged = summarise(FIELDS)
     for part in (slice(2), slice(2, None)):
-        statistics = empty_statistics(FIELDS)
-        statistics.add(ROWS.select(part))
-        merged.merge_bundle(statistics.to_bundle(arrays := {}), arrays)
+        merged.merge(as_sent(summarise(FIELDS, [ROWS.select(part)])))
     encoder = fit_encoder(FIELDS, merged, ROWS.rows, encoding_options({}), 100)
     model = make_model(Graph.layered([4], "tanh"), encoder.targets, steps=encoder.steps)
     record = {"distributions": fit_distributions(FIELDS, merged, encoder)}
@@ -133,7 +124,7 @@ def test_a_further_kind_is_exported_or_refused_by_name(path, monkeypatch):
 
 
 def test_an_unknown_kind_or_encoding_is_refused_by_name(path, monkeypatch):
-    monkeypatch.setattr(HourKind, "step_types", ())
+    monkeypatch.delitem(codec._TAGGED, "cycle")
     with pytest.raises(InputError, match=r"Cannot load the model .* knows no encoding 'cycle'"):
         load_model(path)
     monkeypatch.delitem(KINDS, "hour")

@@ -11,32 +11,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from guagua_py.codec import from_json, to_json
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Encoder, Target
-from nn.data.encode.field import Field, empty_statistics
+from nn.data.encode.field import Field, summarise
 from nn.data.encode.fit import fit_encoder, least_inputs
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.category import LevelValues
 from nn.data.encode.kinds.groups import Pairs
 from nn.data.encode.kinds.number import Ramps, quantile_edges
+from nn.data.profile.statistics import Statistics
 from nn.data.store.sampling import draws, shuffled
 from nn.kernels.library import LOOPS, load_library
 from nn.training.in_process import train_frame
 from tests.formats.models import encoding_options
 from tests.support.jobs import check
 from tests.support.services import require
+from tests.support.tables import as_sent
 
 
 def summarised(*parts):
-    statistics = empty_statistics([Field("x", "feature", NUMBER)])
+    statistics = summarise([Field("x", "feature", NUMBER)])
     for values in parts:
         statistics.add(Batch(len(values), {"x": values}))
     return statistics
 
 
 def bundled(statistics):
-    content = statistics.to_bundle(arrays := {})
-    return content, {name: array.tolist() for name, array in arrays.items()}
+    return to_json(Statistics, statistics)
 
 
 @given(st.integers(0, 99), st.sampled_from([3, 700, 3000]))
@@ -47,7 +49,7 @@ def test_statistics_merge_to_the_same_bits_in_any_order(seed, size):
     whole = summarised(*parts)
     for first, *rest in itertools.permutations(parts):
         merged = summarised(*rest)
-        merged.merge_bundle(summarised(first).to_bundle(arrays := {}), arrays)
+        merged.merge(as_sent(summarised(first)))
         assert bundled(merged) == bundled(whole)
     values, summary = np.concatenate(parts).astype(float), whole.numbers("x")
     assert (summary.mean, summary.std) == pytest.approx(
@@ -80,7 +82,7 @@ def test_c_and_numpy_summarise_alike_in_batches_of_any_size(distinct, scale):
 def test_a_typeset_cell_trains_as_its_plain_twin():
     cells = Coded(["d'Or", "d\u2019Or", "l\u2019Est", "D'OR"], np.arange(40) % 4)
     fields = [Field("shop", "feature", CATEGORY), Field("y", "label", NUMBER)]
-    statistics = empty_statistics(fields)
+    statistics = summarise(fields)
     statistics.add(batch := Batch(40, {"shop": cells, "y": np.arange(40.0) % 2}))
     (step,) = fit_encoder(fields, statistics, 40, encoding_options({}), 100).steps
     assert step.levels == ["D'OR", "d'Or", "l\u2019Est"]
@@ -91,9 +93,11 @@ def test_a_packed_encoder_has_the_same_steps():
     values = np.random.default_rng(0).normal(size=2000).tolist()
     steps = [LevelValues("x", list(map(str, values)), values), Pairs("a", "b", 3, [*range(2000)])]
     encoder = Encoder(steps, [Target("y", "regression")])
-    packed = json.loads(json.dumps(encoder.to_json(is_packed=True)))
+    packed = json.loads(json.dumps(to_json(Encoder, encoder, packs=True)))
     assert "packed" in packed["steps"][0]["values"]
-    assert json.dumps(Encoder.from_json(packed).to_json()) == json.dumps(encoder.to_json())
+    assert json.dumps(to_json(Encoder, from_json(Encoder, packed))) == json.dumps(
+        to_json(Encoder, encoder)
+    )
 
 
 def test_the_largest_mantissas_do_not_overflow():
@@ -104,10 +108,10 @@ def test_the_largest_mantissas_do_not_overflow():
 @pytest.mark.parametrize("scale", [1e-42, 1.0, 1e30])
 def test_a_histogram_counts_narrow_values_as_it_counts_wide_ones(scale):
     values = (np.random.default_rng(0).standard_cauchy(100_000) * scale).astype(np.float32)
-    wide = summarised(values.astype(float)).numbers("x").histogram.parts()
-    narrow = summarised(*np.split(values, 100)).numbers("x").histogram.parts()
-    assert wide[2] == narrow[2] > 0
-    assert np.array_equal(wide[:2], narrow[:2])
+    wide = summarised(values.astype(float)).numbers("x").histogram
+    narrow = summarised(*np.split(values, 100)).numbers("x").histogram
+    assert wide.shift == narrow.shift > 0
+    assert np.array_equal(wide.keys, narrow.keys) and np.array_equal(wide.counts, narrow.counts)
 
 
 @pytest.mark.parametrize("rows", [0, 1, 5000])
@@ -115,7 +119,7 @@ def test_each_of_many_columns_has_its_own_statistics(rows):
     random = np.random.default_rng(0)
     table = random.normal(np.arange(40), np.arange(1, 41), (rows, 40)).astype(np.float32)
     table[random.random(table.shape) < np.linspace(0, 1, 40)] = np.nan
-    statistics = empty_statistics(Field(str(n), "feature", NUMBER) for n in range(40))
+    statistics = summarise([Field(str(n), "feature", NUMBER) for n in range(40)])
     statistics.add(Batch(rows, {str(n): column for n, column in enumerate(table.T)}))
     for number, column in enumerate(table.T):
         known, summary = column[~np.isnan(column)].astype(float), statistics.numbers(str(number))
@@ -144,7 +148,7 @@ def widths(most_inputs, settings):
     random = np.random.default_rng(0)
     columns = {field.name: random.integers(80, size=5200) / 2 for field in WIDE}
     columns["shop"] = Coded([f"s{n}" for n in range(100)], np.arange(5200) % 100)
-    statistics = empty_statistics(WIDE)
+    statistics = summarise(WIDE)
     statistics.add(Batch(5200, columns))
     options = encoding_options({"encode.categories": "onehot"} | settings)
     steps = fit_encoder(WIDE, statistics, 5200, options, most_inputs).steps

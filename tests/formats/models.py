@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from guagua_py import configure
+from guagua_py import codec, configure
 from guagua_py.options import read_options
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER, TIME
+from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.category import Levels, LevelValues
 from nn.data.encode.kinds.groups import Commonest, LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Absent, BinValues, Ramps, Standard
@@ -186,3 +187,10 @@ def hard_rows(count=200):
         for _ in range(count)
     ]
     return [row | {name: times[random.integers(len(times))] for name in TIMES} for row in rows]
+
+
+def stored_steps():
+    """Returns the classes of step that a fitted encoder may hold."""
+    ours = (one for one in codec._TAGGED.values() if one.__module__.startswith("nn."))
+    named = (one for one in ours if issubclass(one, Step) and "." not in one.tag)
+    return {one for one in named if one.tag != "common_share"}  # It only makes drift's bins.

@@ -9,7 +9,6 @@ import numpy as np
 import polars as pl
 import pytest
 
-from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Standard
 from nn.evaluation.outcomes import predicted_classes
@@ -18,7 +17,16 @@ from nn.kernels.functions import ACTIVATIONS
 from nn.kernels.operations import Affine, Operation
 from nn.model.graph import Graph
 from tests.formats.engines import PMML_ENGINES, run_onnx, run_pmml
-from tests.formats.models import BINARY, MODELS, PORTABLE, TEXT, chain, hard_rows, make_model
+from tests.formats.models import (
+    BINARY,
+    MODELS,
+    PORTABLE,
+    TEXT,
+    chain,
+    hard_rows,
+    make_model,
+    stored_steps,
+)
 from tests.support.jobs import DATA, cli, train
 
 ROWS = [{k: "NaN" if v != v else v for k, v in row.items()} for row in hard_rows()]
@@ -70,8 +78,7 @@ def from_pmml(tmp_path_factory, adult):
 
 def test_the_models_cover_every_step_operation_and_activation():
     operations = [op for model in MODELS.values() for op in model.program.operations]
-    exported = (kind for kind in KINDS.values() if kind.name != "text")  # Exports refuse text.
-    steps = {step for kind in exported for step in kind.step_types}
+    steps = {one for one in stored_steps() if "text" not in one.__module__}  # Exports refuse text.
     encoders = [model.encoder for model in MODELS.values()]
     assert {type(step) for e in encoders for step in (*e.steps, *e.derived.values())} == steps
     assert set(map(type, operations)) == set(Operation.__subclasses__())

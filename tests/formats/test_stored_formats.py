@@ -50,7 +50,7 @@ def test_checkpoint_1_with_the_znodes_and_the_trailer_in_it():
     assert result.weights[:2].tolist() == [0.2780252452954348, -0.36684767238750615]
     assert (state["strategy/count"], len(result.notes["grid"])) == (4, 2)
     step = Step(result, state, decode_json("fixture", snapshot.constants), figures)
-    model = model_so_far(job_plan.settings, Inputs.from_json(job_plan.plan.details), step)
+    model = model_so_far(job_plan.settings, Inputs.from_plan(job_plan.plan), step)
     assert model.predict([[2, "10"], [None, "x"]])[:, 0] == pytest.approx(
         [0.4222738, 0.4170321], abs=1e-6
     )

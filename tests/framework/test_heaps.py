@@ -12,6 +12,7 @@ from guagua_py.coordination.protocol import rounds
 from guagua_py.errors import MachineError
 from nn.data.profile import levels
 from nn.training.job.master import NNMaster
+from nn.training.spec.profiling import Profile
 from tests.support.jobs import train
 from tests.support.processes import wait_until
 
@@ -107,7 +108,9 @@ def test_profiles_that_are_merged_on_the_way_give_the_same_model(
     held, compute = [], NNMaster.compute
 
     def counting(master, iteration, results, last):
-        held.extend([len(results)] * ("statistics" in results[0].notes))
+        held.extend(
+            [len(results)] * (iteration == 1 and isinstance(master.current, Profile | None))
+        )
         return compute(master, iteration, results, last)
 
     monkeypatch.setattr(NNMaster, "compute", counting)

@@ -1,18 +1,19 @@
 """A pass that is no neural network's, on each kind of local worker."""
 
+import json
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pytest
 
 from guagua_py import InputError
-from guagua_py.codec import from_bundle, to_bundle
-from guagua_py.errors import MachineError
+from guagua_py.codec import Tagged, from_bundle, from_json, to_bundle, to_json
+from guagua_py.errors import FormatError, MachineError
 from guagua_py.passes import steady_tasks
 from guagua_py.storage.splits import Split
-from guagua_py.wire import pack, unpack
+from guagua_py.wire import Array, pack, unpack
 from tests.support.passes import Table, table_of, visit
 
 
@@ -71,3 +72,32 @@ def test_a_value_comes_back_with_its_types():
     value = Everything(splits, Counter({(1, "a"): 2}), (range(2, 5), b"\0\1", np.float32(0.5)))
     back = from_bundle(Everything, unpack(pack(*to_bundle(Everything, value))))
     assert back == value and type(back.counts) is Counter and type(back.splits[0]) is Split
+
+
+class Shape(Tagged):
+    noun = "shape"
+
+
+@dataclass
+class Line(Shape, tag="line"):
+    points: list[float]
+    names: tuple[str, ...] = ()
+    marks: Array | None = field(default=None, compare=False)
+
+
+@pytest.mark.parametrize("count", [2, 2000])
+def test_long_lists_and_arrays_come_back_from_json_and_from_a_bundle(count):
+    line = Line([n / 7 for n in range(count)], ('"é\0',) * count, np.arange(3, dtype="u2"))
+    sent = [json.loads(json.dumps(to_json(Shape, line, packs))) for packs in (False, True)]
+    assert [isinstance(one["points"], list) for one in sent] == [True, count == 2]
+    bundled = from_bundle(Shape, unpack(pack(*to_bundle(Shape, line))))
+    for back in (bundled, *(from_json(Shape, one) for one in sent)):
+        assert back == line
+        np.testing.assert_array_equal(back.marks, line.marks, strict=True)
+
+
+def test_an_absent_field_takes_its_default_and_a_tag_chooses_only_among_subclasses():
+    assert from_json(Shape, {"class": "line", "points": [1.0]}) == Line([1.0])
+    for tag in ("circle", "tests.support.passes.Visit", "os.system"):
+        with pytest.raises(FormatError, match=f"knows no shape '{tag}'"):
+            from_json(Shape, {"class": tag})

@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from guagua_py.errors import InputError
 from nn.data.columns import Batch, one_cell, spell
 from nn.data.encode.encoder import Encoder
-from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.category import Levels, LevelValues
 from nn.data.encode.kinds.number import Absent, BinValues, Ramps, Standard
 from nn.data.encode.kinds.text import Length, Pick, TextScores
@@ -36,6 +35,7 @@ from tests.formats.models import (
     TIMES,
     hard_rows,
     make_model,
+    stored_steps,
 )
 
 _FLOATS = st.floats(-30, 30) | st.sampled_from([*EDGES, 0.1, -999.0, np.nan])
@@ -103,9 +103,7 @@ def test_every_step_encodes_one_cell_to_the_bits_of_a_column(data, precision, ed
     steps += [*OF_DERIVED, *map(Standard, OF_TIMES)]
     derived = DERIVED | OF_TIMES | OF_TEXTS
     steps += map(Standard, ("length", "pick"))
-    assert set(map(type, [*steps, *derived.values()])) == {
-        one for kind in KINDS.values() for one in kind.step_types
-    }
+    assert set(map(type, [*steps, *derived.values()])) == stored_steps()
     number = data.draw(_FINITE | st.floats(edges[0], edges[-1]) | st.sampled_from([*edges, np.nan]))
     cells = {"x": np.array(number, precision).item(), "c": text}
     cells |= {"score": cells["x"], "prediction": text}

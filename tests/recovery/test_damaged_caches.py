@@ -41,7 +41,7 @@ DAMAGES = {
 def fill(folder):
     (folder / "rows").write_bytes(ROWS)
     (folder / "other").write_bytes(ROWS[::-1])
-    return {"rows": 4000}, {}
+    return {"rows": 4000}
 
 
 @pytest.mark.parametrize("damage", DAMAGES)
@@ -49,7 +49,7 @@ def test_a_damaged_cache_is_made_again(damage, tmp_path, caplog):
     cache.cached(tmp_path / "first", fill)
     folder = (tmp_path / "first").rename(tmp_path / "rows-key")  # As if another had written it.
     DAMAGES[damage](folder)
-    assert cache.cached(folder, fill) == ({"rows": 4000}, {})
+    assert cache.cached(folder, fill) == {"rows": 4000}
     assert (folder / "rows").read_bytes() == ROWS
     assert f"{folder} fail their checksums" in caplog.text
 

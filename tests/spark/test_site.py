@@ -3,6 +3,7 @@
 import json
 
 from guagua_py import Settings
+from guagua_py.codec import from_json, to_json
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch.spark.shipped_files import shipped_files_for
 from guagua_py.storage.hadoop_conf import read_site, web_addresses, write_site
@@ -38,4 +39,4 @@ def test_a_remote_driver_reads_the_tasks_that_the_submitter_wrote():
 
     with shipped_files_for(Settings(FRAMEWORK_KEYS, [])) as shipped:
         tasks = RoleTasks({"module": "example"}, {"worker-1": ["node"]}, 20.0, shipped)
-    assert RoleTasks.from_json(json.loads(json.dumps(tasks.to_json()))) == tasks
+    assert from_json(RoleTasks, json.loads(json.dumps(to_json(RoleTasks, tasks)))) == tasks

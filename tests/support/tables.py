@@ -6,13 +6,12 @@ from dataclasses import replace
 import polars as pl
 
 from guagua_py import configure
+from guagua_py.codec import from_json, to_json
 from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from nn.data.read.bad_rows import BadRows
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
-from nn.data.read.source import Source
-from nn.data.read.table import Table
 from nn.training.application import NNApplication
 
 
@@ -24,8 +23,8 @@ def rows_of(path, values=None):
     table = preview.table(preview.names, [], "float64")
     names = preview.columns(preview.names)
     table = replace(table, keep=names)
-    table = Table.from_json(json.loads(json.dumps(table.to_json())))
-    source = Source.from_json(json.loads(json.dumps(preview.source(storage, options).to_json())))
+    table = as_sent(table)
+    source = as_sent(preview.source(storage, options))
     rows = [
         row
         for *_, raw in source.read_cells(storage, table)
@@ -45,3 +44,8 @@ def ids_where(path, where, values=None):
     table = replace(preview.table(preview.names, [], "float64"), keep=["id"])
     batches = preview.source(storage, options).read(storage, table, BadRows(0))
     return sorted(int(one) for _, batch in batches for one in batch.kept["id"])
+
+
+def as_sent(value):
+    """Returns what another process would make of it."""
+    return from_json(type(value), json.loads(json.dumps(to_json(type(value), value))))

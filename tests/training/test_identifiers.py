@@ -23,6 +23,7 @@ from nn.formats.pmml import document
 from nn.model.probe import Probe
 from nn.training.job.shard import TRAIN, VALIDATE, ShardWriter
 from tests.support.jobs import FIXTURES, Figures, check, cli, train
+from tests.support.tables import as_sent
 from tests.training.test_lanes import files_of
 
 QUICK = {"input.categorical": "auto", "nn.hidden.nodes": 16, "nn.passes": 12}
@@ -246,7 +247,7 @@ def test_levels_merge_alike_however_the_rows_are_divided(parts):
     def summary_of(codes):
         column = Coded([str(n) for n in range(13)], np.array(codes))
         LevelSummary.add({"x": (summary := LevelSummary())}, Batch(len(codes), {"x": column}))
-        return LevelSummary.from_bundle(summary.to_bundle(arrays := {}), arrays)
+        return as_sent(summary)
 
     def by_number(texts):
         return np.array([int(text) % 5 for text in texts], int)

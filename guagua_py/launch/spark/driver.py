@@ -6,10 +6,11 @@ import os
 import sys
 import threading
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
+from guagua_py.codec import from_json
 from guagua_py.coordination.protocol.driver import drive
 from guagua_py.coordination.protocol.lease import failure_signals
 from guagua_py.coordination.protocol.ownership import log_in
@@ -34,14 +35,6 @@ class RoleTasks:
     """This maps every role to the machines that hold its input."""
     slots_timeout: float
     shipped: ShippedFiles
-
-    def to_json(self) -> Json:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        parts: Json = {"shipped": ShippedFiles(**content["shipped"])}
-        return cls(**content | parts)
 
     def run(self, context: Any, cancelled: threading.Event | None = None) -> None:
         hosts = list(self.hosts.values())
@@ -78,7 +71,7 @@ class RoleTasks:
 
 def main() -> None:
     """Runs the driver in cluster mode. The program's argument is the file of its tasks."""
-    tasks = RoleTasks.from_json(json.loads(Path(sys.argv[1]).read_text()))
+    tasks = from_json(RoleTasks, json.loads(Path(sys.argv[1]).read_text()))
     with spark_context(None) as context:
         try:
             tasks.run(context)

@@ -9,6 +9,7 @@ import threading
 from collections import deque
 from pathlib import Path
 
+from guagua_py.codec import to_json
 from guagua_py.errors import GuaguaError, MachineError
 from guagua_py.launch.spark.driver import RoleTasks
 from guagua_py.launch.spark.properties import Properties
@@ -33,7 +34,7 @@ def run_remotely(
     """
     script, tasks_file = folder / "guagua_driver.py", folder / "guagua-tasks.json"
     script.write_text(_SCRIPT)
-    tasks_file.write_text(json.dumps(tasks.to_json()))
+    tasks_file.write_text(json.dumps(to_json(RoleTasks, tasks)))
     properties.append("spark.yarn.dist.files", tasks_file.as_uri())
     properties.setdefault("spark.pyspark.python", sys.executable)
     properties["spark.yarn.submit.waitAppCompletion"] = "true"

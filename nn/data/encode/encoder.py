@@ -2,17 +2,16 @@
 
 from array import array
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
-from guagua_py.errors import FormatError, InputError
-from guagua_py.wire import Array, Json, array_from_json, array_to_json
+from guagua_py.errors import InputError
+from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, listed
-from nn.data.encode.kinds import KINDS
 from nn.data.encode.kinds.base import Step
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Standard
@@ -20,7 +19,6 @@ from nn.data.spellings import Categories
 from nn.kernels.operations import Feature
 
 _STRIP_ROWS = 512  # A transposition of this many rows stays in the cache.
-_LONGEST_LIST = 1000
 AMOUNT_LOSSES = "poisson", "tweedie", "quantile"
 """These decide how a label is scaled and measured, so its `Target` knows of them."""
 
@@ -189,39 +187,3 @@ class Encoder:
     @cached_property
     def _appliers(self) -> list[tuple[Callable[..., float], Callable[..., Any]]]:
         return [(step.apply_one, itemgetter(*step.columns)) for step in self.inputs]
-
-    def to_json(self, is_packed: bool = False) -> Json:
-        """A message `is_packed`, since a long list of numbers takes long to write and to parse."""
-
-        def packed(value: Any) -> Any:
-            is_long = is_packed and isinstance(value, list) and len(value) > _LONGEST_LIST
-            is_numeric = is_long and set(map(type, value)) in ({int}, {float})
-            return {"packed": array_to_json(np.array(value))} if is_numeric else value
-
-        def stored(step: Step) -> Json:  # `asdict` would copy each of a million levels.
-            values = {one.name: packed(getattr(step, one.name)) for one in fields(step)}
-            return {"kind": step.name} | values
-
-        content = {
-            "steps": [*map(stored, self.steps)],
-            "targets": [t.to_json() for t in self.targets],
-        }
-        derived = {name: stored(step) for name, step in self.derived.items()}
-        return content | ({"derived": derived} if derived else {})
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        types = {one.name: one for kind in KINDS.values() for one in kind.step_types}
-
-        def build(kind: str, **values: Any) -> Step:
-            if kind not in types:
-                raise FormatError(f"this release knows no encoding {kind!r}. Upgrade guagua-py.")
-            return types[kind](**{name: unpacked(value) for name, value in values.items()})
-
-        def unpacked(value: Any) -> Any:
-            is_packed = isinstance(value, dict) and "packed" in value
-            return array_from_json(value["packed"]).tolist() if is_packed else value
-
-        steps = [build(**step) for step in content["steps"]]
-        derived = {name: build(**step) for name, step in content.get("derived", {}).items()}
-        return cls(steps, [Target(**target) for target in content["targets"]], derived)

@@ -1,15 +1,19 @@
 """A column that a job or a model uses."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
+
 from guagua_py.errors import FormatError
 from guagua_py.wire import Json
+from nn.data.columns import Batch, gathered
 from nn.data.encode.kinds import CATEGORY, KINDS, NUMBER, ColumnKind
 from nn.data.encode.kinds.base import Derived
 from nn.data.profile.statistics import Statistics
 
+_SUMMED_ROWS, _SUMMED_CELLS = 50_000, 1 << 24
 _FLAGS = "is_unsigned", "is_computed"
 
 
@@ -77,8 +81,11 @@ def parts_of(fields: Sequence[Field]) -> Derived:
     return parts
 
 
-def empty_statistics(fields: Sequence[Field]) -> Statistics:
-    """Returns statistics of no rows yet, with the summary that each field's kind asks for."""
-    summaries = {field.name: field.kind.summary_type() for field in fields}
-    parts = {name: step.apply for name, step in parts_of(fields).items()}
-    return Statistics(summaries | {name: NUMBER.summary_type() for name in parts}, parts)
+def summarise(fields: Sequence[Field], batches: Iterable[Batch] = ()) -> Statistics:
+    """Gives each field the summary that its kind asks for, and likewise the features' parts."""
+    parts, columns = parts_of(fields), {field.name: field.kind.summary_type() for field in fields}
+    statistics = Statistics(columns | {name: NUMBER.summary_type() for name in parts})
+    for batch, _ in gathered(batches, lambda one: one, _SUMMED_ROWS, _SUMMED_CELLS):
+        batch.columns |= {n: step.apply(batch).astype(np.float32) for n, step in parts.items()}
+        statistics.add(batch)
+    return statistics

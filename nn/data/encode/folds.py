@@ -12,7 +12,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from guagua_py.wire import Array, Arrays, Json, array_from_json, array_to_json
+from guagua_py.codec import array_from_json, array_to_json
+from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.kinds.base import Step

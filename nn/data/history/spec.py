@@ -5,14 +5,14 @@ Whole numbers add up to the same bits in any order, and return to exactly 0.
 
 from array import array
 from collections.abc import Container, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import NUMBER
@@ -209,24 +209,6 @@ class History:
         }
         chosen = "; ".join(f"{key} {','.join(names)}" for key, names in parts.items())
         return f"{len(self.columns)} columns, of the {chosen}"
-
-    def to_json(self) -> Json:
-        return asdict(replace(self, fields=())) | {
-            "fields": [field.to_json() for field in self.fields],
-            "label": self.label.to_json(),
-            "known": self.known and self.known.to_json(),
-        }
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        columns = (one | {"entity": tuple(one["entity"])} for one in content["columns"])
-        parts: Json = {
-            "columns": [HistoryColumn(**one) for one in columns],
-            "fields": [*map(Field.from_json, content["fields"])],
-            "label": Field.from_json(content["label"]),
-            "known": content["known"] and Field.from_json(content["known"]),
-        }
-        return cls(**content | parts)
 
 
 def joined_keys(keys: Array, others: Array) -> Array:

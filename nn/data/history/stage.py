@@ -16,7 +16,7 @@ import numpy as np
 
 from guagua_py.passes import Pass, Task, tasks_of
 from guagua_py.storage import Storage
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array
 from nn.data.columns import Batch, listed
 from nn.data.history.columns import HistoryColumn
 from nn.data.history.coverage import Coverage
@@ -239,8 +239,7 @@ class Stage:
 
 @dataclass(frozen=True)
 class Deal(Pass[Stage, Dealt, Dealt]):
-    notes: Json = field(default_factory=dict)
-    """A job's master keeps here what it needs to go on."""
+    """Sends every event to the buckets of its entities."""
 
     def tasks(self, rows: Stage, workers: int) -> list[Task]:
         return tasks_of(rows.sources, workers)
@@ -257,8 +256,7 @@ class Compute(Pass[Stage, dict[int, str], list[str]]):
     """Takes runs of buckets as its splits, and finds the file of each."""
 
     dealt: Dealt
-    kept: list[str] | None = None
-    notes: Json = field(default_factory=dict)
+    kept: list[str] | None
 
     def tasks(self, rows: Stage, workers: int) -> list[Task]:
         return [Task(range(number, number + 1)) for number in range(len(rows.runs(self.dealt)))]

@@ -13,7 +13,7 @@ from typing import Self
 
 import numpy as np
 
-from guagua_py.wire import Array, Arrays
+from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.profile.levels import LevelSummary, TextSummary
 from nn.data.profile.numbers import NumberSummary
@@ -89,12 +89,12 @@ class _Tally:
         if self.sample.shape[1] == _SAMPLE:
             is_low = hashes <= self.sample[0, -1]
             hashes, labels = hashes[is_low], labels[is_low]
-        self.merge(buckets, np.array([hashes, np.ones_like(hashes), labels, labels]))
+        self.merge(_Tally(buckets, np.array([hashes, np.ones_like(hashes), labels, labels])))
 
-    def merge(self, buckets: Array, sample: Array) -> None:
-        self.buckets = self.buckets + buckets
-        if sample.size:
-            lines = np.hstack([self.sample, sample])
+    def merge(self, other: "_Tally") -> None:
+        self.buckets = self.buckets + other.buckets
+        if other.sample.size:
+            lines = np.hstack([self.sample, other.sample])
             lines = lines[:, np.argsort(lines[0])]
             starts = np.unique(lines[0], return_index=True)[1]
             rules = np.minimum, np.add, np.minimum, np.maximum
@@ -117,13 +117,17 @@ class _Tally:
         return bool(mixed > _HARMLESS_SHARE * (1 - shares @ shares) or equals < 2 * chance)
 
 
+@dataclass
 class Census:
     """Chooses among rules for copies: first without the columns that may be keys, then with all."""
 
-    def __init__(self, candidates: Sequence[tuple[Sequence[str], float]], label: str) -> None:
-        """Each candidate has its columns, and the equals that a row would have by chance."""
-        self.candidates, self._label = candidates, label
-        self._tallies = [_Tally() for _ in candidates]
+    candidates: Sequence[tuple[Sequence[str], float]]
+    """Each has its columns, and the number of equals that a row would have by chance."""
+    label: str
+    tallies: list[_Tally] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.tallies = self.tallies or [_Tally() for _ in self.candidates]
 
     @classmethod
     def of(cls, features: Sequence[str], label: str, statistics: Statistics, rows: int) -> Self:
@@ -135,23 +139,20 @@ class Census:
 
     def add(self, batch: Batch) -> list[Array]:
         """Returns the rows' hashes under each candidate."""
-        labels = row_hashes(batch, {self._label: 0}).view(np.int64)
+        labels = row_hashes(batch, {self.label: 0}).view(np.int64)
         hashes = [Copies(names).hashes(batch) for names, _ in self.candidates]
-        for tally, own in zip(self._tallies, hashes, strict=True):
+        for tally, own in zip(self.tallies, hashes, strict=True):
             tally.add(own, labels)
         return hashes
 
-    def to_arrays(self) -> Arrays:
-        tallies = enumerate(map(vars, self._tallies))
-        return {f"{name}{n}": array for n, tally in tallies for name, array in tally.items()}
-
-    def merge(self, arrays: Arrays) -> None:
-        for n, tally in enumerate(self._tallies):
-            tally.merge(arrays[f"buckets{n}"], arrays[f"sample{n}"])
+    def merge(self, other: "Census") -> Self:
+        for ours, theirs in zip(self.tallies, other.tallies, strict=True):
+            ours.merge(theirs)
+        return self
 
     def rule(self) -> Copies:
-        for (names, chance), tally in zip(self.candidates, self._tallies, strict=True):
-            is_last = tally is self._tallies[-1]
+        for (names, chance), tally in zip(self.candidates, self.tallies, strict=True):
+            is_last = tally is self.tallies[-1]
             if not tally.coincides(chance) and (is_last or not tally.common):
                 return Copies(names, tally.common)
         return Copies()

@@ -1,26 +1,26 @@
 """The summaries of columns of categories and of free text."""
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import compress, filterfalse
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from guagua_py.wire import Array, Arrays, Json
+from guagua_py.codec import from_json, to_json
+from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, add_counts, as_typed, checksums
 from nn.data.profile.summary import Summary
 from nn.data.tokens import MOST_CHARACTERS
 
 MAX_CATEGORIES = 2_000_000
-_MOST_LISTED = 1000
 _BUCKETS, _FULL = 1 << 24, 255
 _TEXT_BUCKETS = 4096
+_Stored = tuple[list[str], Array, int, Array | None]
 
 
-class LevelSummary(Counter[str], Summary):
+class LevelSummary(Counter[str], Summary, tag="level_summary"):
     """Counts the rows of each level. The level "" counts the missing cells.
 
     Past `MAX_CATEGORIES` it forgets the levels, and counts rows in buckets by a hash. A second
@@ -93,26 +93,15 @@ class LevelSummary(Counter[str], Summary):
         distinct = None if self.pooled else len(self) - ("" in self)
         return {"missing": self[""], "distinct": distinct, "top": top}
 
-    def to_bundle(self, arrays: Arrays) -> Any:
-        """Puts many levels in arrays, so that only their reader has to parse them."""
-        name = f"levels{len(arrays)}"
-        if is_long := len(self) > _MOST_LISTED:
-            arrays[f"{name}/texts"] = np.frombuffer(json.dumps(list(self)).encode(), np.uint8)
-            arrays[f"{name}/counts"] = self.counts()
-        counts = name if is_long else dict(self)
-        if self.buckets is not None:
-            arrays[name] = self.buckets
-        return [counts, self.pooled, name if name in arrays else None] if self.pooled else counts
+    def to_json(self) -> Json:
+        stored = list(self), self.counts(), self.pooled, self.buckets
+        return {"counts": to_json(_Stored, stored, packs=True)}
 
     @classmethod
-    def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
-        counts, pooled, name = content if isinstance(content, list) else (content, 0, None)
-        if isinstance(counts, str):
-            texts = json.loads(arrays[f"{counts}/texts"].tobytes())
-            counts = zip(texts, arrays[f"{counts}/counts"].tolist(), strict=True)
+    def from_json(cls, content: Json) -> Self:
         summary = cls()
-        dict.update(summary, counts)
-        summary.pooled, summary.buckets = pooled, name and arrays[name]
+        levels, counts, summary.pooled, summary.buckets = from_json(_Stored, content["counts"])
+        dict.update(summary, zip(levels, counts.tolist(), strict=True))
         return summary
 
 
@@ -122,7 +111,7 @@ def _hashed(levels: Iterable[str]) -> Array:
 
 
 @dataclass
-class TextSummary(Summary):
+class TextSummary(Summary, tag="text_summary"):
     """Keeps no text."""
 
     missing: int = 0
@@ -164,11 +153,3 @@ class TextSummary(Summary):
 
     def describe(self) -> Json:
         return {"missing": self.missing, "mean_length": self.mean_length}
-
-    def to_bundle(self, arrays: Arrays) -> Any:
-        return [self.missing, self.characters, self.buckets.tolist()]
-
-    @classmethod
-    def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
-        missing, characters, buckets = content
-        return cls(missing, characters, np.array(buckets, np.int64))

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from guagua_py.wire import Array, Arrays, Json
+from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
 from nn.data.profile.summary import Summary
 from nn.kernels.library import LOOPS, load_library, pointer
@@ -32,18 +32,17 @@ _SWEPT = np.dtype(
 )
 
 
+@dataclass(eq=False)
 class Histogram:
     """Counts distinct values. Past `MAX_BUCKETS`, it drops the last bits of every value.
 
     Buckets made by dropping bits nest in each other, so the order of merging cannot show.
     """
 
-    def __init__(
-        self, keys: Array | None = None, counts: Array | None = None, shift: int = 0
-    ) -> None:
-        self._keys = np.empty(0, np.uint64) if keys is None else keys
-        self._counts = np.empty(0, np.int64) if counts is None else counts
-        self._shift = shift
+    keys: Array = field(default_factory=lambda: np.empty(0, np.uint64))
+    counts: Array = field(default_factory=lambda: np.empty(0, np.int64))
+    shift: int = 0
+    """The buckets' keys have lost so many bits."""
 
     @classmethod
     def of(cls, values: Array, shift: int) -> "Histogram":
@@ -54,31 +53,24 @@ class Histogram:
         return histogram
 
     def merge(self, other: "Histogram") -> None:
-        keys, counts, shift = other.parts()
-        coarser = max(shift, self._shift)
-        ours = self._keys >> np.uint64(coarser - self._shift)
-        keys = np.concatenate([ours, keys >> np.uint64(coarser - shift)])
+        coarser = max(self.shift, other.shift)
+        keys = np.concatenate([x.keys >> np.uint64(coarser - x.shift) for x in (self, other)])
         order = np.argsort(keys, kind="stable")
-        self._compress(keys[order], np.concatenate([self._counts, counts])[order], coarser)
-
-    def parts(self) -> tuple[Array, Array, int]:
-        """Returns the buckets' keys, their counts, and how many bits the keys have lost."""
-        return self._keys, self._counts, self._shift
+        self._compress(keys[order], np.concatenate([self.counts, other.counts])[order], coarser)
 
     @property
     def is_exact(self) -> bool:
-        return self.parts()[2] == 0
+        return self.shift == 0
 
     def buckets(self) -> tuple[Array, Array]:
         """Returns each bucket's least possible value, in order, and its count."""
-        keys, counts, shift = self.parts()
-        bits = keys << np.uint64(shift)
-        return np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float64), counts
+        bits = self.keys << np.uint64(self.shift)
+        return np.where(bits & _SIGN, bits ^ _SIGN, ~bits).view(np.float64), self.counts
 
     def mapped(self, rising: Callable[[Array], Array]) -> "Histogram":
         """Returns the histogram of a rising function of the values."""
         values, counts = self.buckets()
-        shift = min(self._shift, 1)  # It stays inexact if it was.
+        shift = min(self.shift, 1)  # It stays inexact if it was.
         return Histogram(_keys_of(rising(values)) >> np.uint64(shift), counts, shift)
 
     def _compress(self, keys: Array, counts: Array, shift: int) -> None:
@@ -88,8 +80,8 @@ class Histogram:
             further = int(np.partition(changes, -MAX_BUCKETS)[-MAX_BUCKETS]).bit_length()
             keys, shift = keys >> np.uint64(further), shift + further
         starts = np.flatnonzero(np.concatenate([[True], keys[1:] != keys[:-1]])[: len(keys)])
-        self._keys, self._shift = keys[starts], shift
-        self._counts = np.add.reduceat(counts, starts) if len(starts) else counts
+        self.keys, self.shift = keys[starts], shift
+        self.counts = np.add.reduceat(counts, starts) if len(starts) else counts
 
 
 def _run_starts(values: Array, shift: int) -> Array:
@@ -110,7 +102,7 @@ def _keys_of(values: Array) -> Array:
 
 
 @dataclass
-class NumberSummary(Summary):
+class NumberSummary(Summary, tag="number_summary"):
     """Adds the values exactly, as whole numbers, so that their order and batches cannot show."""
 
     count: int = 0
@@ -128,7 +120,7 @@ class NumberSummary(Summary):
         for name, summary in summaries.items():
             for first in range(0, batch.rows, _STRIP_VALUES):
                 cells = batch.numbers(name)[first : first + _STRIP_VALUES]
-                summary.merge(_swept(cells, summary.histogram.parts()[2]))
+                summary.merge(_swept(cells, summary.histogram.shift))
 
     def merge(self, other: "NumberSummary") -> None:
         self.count += other.count
@@ -168,22 +160,6 @@ class NumberSummary(Summary):
         distinct = len(self.histogram.buckets()[0]) if self.histogram.is_exact else None
         counts = {"missing": self.missing, "distinct": distinct}
         return counts | (spread if self.count else dict.fromkeys(spread))
-
-    def to_bundle(self, arrays: Arrays) -> Any:
-        keys, counts, shift = self.histogram.parts()
-        array = f"histogram{len(arrays)}"
-        arrays[array] = np.stack([keys, counts.astype(np.uint64)])
-        total = Fraction(self.total, _ONE).as_integer_ratio()
-        squares = Fraction(self.squares, _ONE_SQUARED).as_integer_ratio()
-        return [self.count, self.missing, *total, *squares, self.low, self.high, array, shift]
-
-    @classmethod
-    def from_bundle(cls, content: Any, arrays: Arrays) -> Self:
-        count, missing, *sums, low, high, array, shift = content
-        histogram = Histogram(arrays[array][0], arrays[array][1].astype(np.int64), shift)
-        total = sums[0] * _ONE // sums[1]
-        squares = sums[2] * _ONE_SQUARED // sums[3]
-        return cls(count, missing, total, squares, low, high, histogram)
 
 
 def _swept(cells: Array, shift: int) -> NumberSummary:

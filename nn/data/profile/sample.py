@@ -39,9 +39,11 @@ class Sample:
     def __post_init__(self) -> None:
         self._draws = Draws()
 
-    def add(self, batch: Batch, split: int = 0) -> None:
+    def add(self, batch: Batch, split: int = 0) -> Batch:
+        """Returns the batch, so that it can be passed on."""
         drawn = batch.columns | {_DRAW: self._draws.next(split, batch.rows)}
         self.merge(Sample(self.cells, batch.rows, [Batch(batch.rows, drawn)]))
+        return batch
 
     def merge(self, other: "Sample") -> Self:
         """Takes in a sample of later rows."""

@@ -1,14 +1,15 @@
 """What the summary of any column offers."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Self
 
-from guagua_py.wire import Arrays, Json
+from guagua_py.codec import Tagged
+from guagua_py.wire import Json
 from nn.data.columns import Batch
 
 
-class Summary(ABC):
+class Summary(Tagged):
     """A summary starts empty, and must merge to the same bits in any order and grouping."""
 
     @classmethod
@@ -26,11 +27,3 @@ class Summary(ABC):
     @abstractmethod
     def describe(self) -> Json:
         """Returns the figures that the `check` command shows."""
-
-    @abstractmethod
-    def to_bundle(self, arrays: Arrays) -> Any:
-        """Returns JSON, which may refer to arrays that it adds to `arrays`."""
-
-    @classmethod
-    @abstractmethod
-    def from_bundle(cls, content: Any, arrays: Arrays) -> Self: ...

@@ -29,6 +29,15 @@ class BadRows:
             log.warning("Skipped a bad row. %s", describe())
 
 
+def require_allowed(total: int, allowance: int) -> None:
+    """Checks the sum of several readers' counts, each of which had the whole allowance."""
+    if total > allowance:
+        raise InputError(
+            f"The input has at least {total} bad rows, more than guagua.input.bad.rows allows "
+            f"({allowance})."
+        )
+
+
 def no_good_rows(path: str, where: str | None) -> InputError:
     condition = f" that meet the condition {where}" if where else ""
     return InputError(f"{path}: the input holds no good data rows{condition}.")

@@ -2,8 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch, Coded, Vocabulary
 from nn.data.encode.kinds import ColumnKind
@@ -119,19 +118,6 @@ class Source:
 
                 raw = select_rows(raw, table.where, table.dialect)
             yield number, file, raw
-
-    def to_json(self) -> Json:
-        # Empty values are left out, since a plan may hold 100,000 files.
-        files = [{k: v for k, v in vars(file).items() if v not in ([], {})} for file in self.files]
-        snapshot = asdict(self.snapshot) if self.snapshot else None
-        return {"files": files, "splits": self.splits, "snapshot": snapshot}
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        files = [InputFile(**file) for file in content["files"]]
-        snapshot = Snapshot(**content["snapshot"]) if content.get("snapshot") else None
-        splits = [Split(*split) for split in content["splits"]]
-        return cls(files, splits, snapshot)
 
 
 def _is_labelled(batch: Batch, table: Table) -> Array:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 from guagua_py.errors import InputError
-from guagua_py.wire import Json
 from nn.data.cells import CellRules, Entries
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
@@ -173,22 +172,6 @@ class Table:
         """Maps a file's name for each column that must be read to our name for it."""
         pairs, wanted = zip(header, self.names_in(header, path), strict=False), self.wanted
         return {theirs: ours for theirs, ours in pairs if ours in wanted}
-
-    def to_json(self) -> Json:
-        """Leaves out `context`, which follows from the history."""
-        return asdict(self) | {"fields": [one.to_json() for one in self.fields], "context": []}
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        fields = [Field.from_json(one) for one in content["fields"]]
-        parts: Json = content | {"dialect": Dialect(**content["dialect"]), "fields": fields}
-        if parts.get("where"):
-            parts["where"] = RowFilter(**parts["where"])
-        parts["declared"] = [
-            DeclaredColumn(one["name"], tuple(one["stored_names"]), one["id"], one.get("default"))
-            for one in content.get("declared", ())
-        ]
-        return cls(**parts)
 
 
 def places_in(known: Sequence[str], header: Sequence[str]) -> list[int | None]:

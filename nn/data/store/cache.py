@@ -14,10 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from guagua_py.errors import FormatError, GuaguaError
-from guagua_py.wire import Array, Arrays, Json, pack, unpack
+from guagua_py.wire import Array, Json, pack, unpack
 from nn.data.columns import Batch, Coded
 
-Summary = tuple[Json, Arrays]
 Stamps = dict[str, tuple[int, int, int]]
 
 _CHUNK_BYTES, _MOST_HEAP_BYTES = 256 << 10, 64 << 20
@@ -27,9 +26,9 @@ _trusted: dict[Path, Stamps] = {}
 log = logging.getLogger("guagua")
 
 
-def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
+def cached(folder: Path, fill: Callable[[Path], Json]) -> Json:
     """Returns the summary of the folder's files, and calls `fill` to write them if need be."""
-    if found := read_summary(folder):
+    if (found := read_summary(folder)) is not None:
         return found
     with scratch_errors(folder.parent):
         if folder.exists():
@@ -39,23 +38,23 @@ def cached(folder: Path, fill: Callable[[Path], Summary]) -> Summary:
             shutil.rmtree(stale, ignore_errors=True)
         # The draft has a name of its own, since this worker's predecessor may still be writing.
         draft = Path(tempfile.mkdtemp(prefix=folder.name, dir=folder.parent))
-        summary, arrays = fill(draft)
+        summary = fill(draft)
         stamps = _stamps(draft)
         content = {"checksums": _checksums(draft, stamps), "summary": summary}
-        (draft / "summary").write_bytes(pack(content, arrays))
+        (draft / "summary").write_bytes(pack(content, {}))
         draft.rename(folder)
         _trusted[folder] = stamps
-    return summary, arrays
+    return summary
 
 
-def read_summary(folder: Path) -> Summary | None:
+def read_summary(folder: Path) -> Json | None:
     """Returns None unless the folder holds a whole cache, with every byte as it was written."""
     with suppress(OSError, FormatError):
-        content, arrays = unpack((folder / "summary").read_bytes())
+        content, _ = unpack((folder / "summary").read_bytes())
         stamps = _stamps(folder)
         if _trusted.get(folder) == stamps or content.get("checksums") == _checksums(folder, stamps):
             _trusted[folder] = stamps
-            return content["summary"], arrays
+            return dict(content["summary"])
     return None
 
 

@@ -109,7 +109,7 @@ def _expression(step: Step, precision: str, data_type: str) -> Element:
                 "Discretize", *bins, field=column, mapMissingTo=missing, dataType=data_type
             )
     raise InputError(
-        f"PMML cannot hold the encoding {step.name!r} of column {column!r}. Try ONNX, or train "
+        f"PMML cannot hold the encoding {step.tag!r} of column {column!r}. Try ONNX, or train "
         "with the column in guagua.input.ignore."
     )
 

@@ -13,7 +13,7 @@ from guagua_py.errors import InputError
 from guagua_py.launch.workers import Workers
 from guagua_py.passes import Found, Pass, Summary, Task
 from guagua_py.storage import Storage
-from guagua_py.wire import Array, Arrays
+from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.profile.copies import Census, Copies, row_hashes
 from nn.data.profile.sample import Sample
@@ -140,21 +140,18 @@ class _OverSpool(Pass[SpooledRows, Summary, Found]):
 
 
 @dataclass(frozen=True)
-class _CountCopies(_OverSpool[Arrays, Copies]):
+class _CountCopies(_OverSpool[Census, Copies]):
     candidates: Sequence[tuple[Sequence[str], float]]
     label: str
 
-    def map(self, storage: Storage, rows: SpooledRows, splits: Sequence[int]) -> Arrays:
+    def map(self, storage: Storage, rows: SpooledRows, splits: Sequence[int]) -> Census:
         census = Census(self.candidates, self.label)
         for batch in rows.batches(storage, splits):
             census.add(batch)
-        return census.to_arrays()
+        return census
 
-    def merge(self, rows: SpooledRows, summaries: Iterable[Arrays]) -> Copies:
-        census = Census(self.candidates, self.label)
-        for arrays in summaries:
-            census.merge(arrays)
-        return census.rule()
+    def merge(self, rows: SpooledRows, summaries: Iterable[Census]) -> Copies:
+        return reduce(Census.merge, summaries).rule()
 
 
 @dataclass(frozen=True)

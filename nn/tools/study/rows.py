@@ -4,14 +4,14 @@ import json
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from time import monotonic
 from typing import Self
 
 import numpy as np
 import polars as pl
 
-from guagua_py.codec import Bundle
+from guagua_py.codec import from_json, to_json
 from guagua_py.errors import InputError
 from guagua_py.launch.workers import Workers
 from guagua_py.passes import Pass, Task
@@ -50,8 +50,8 @@ class ParsedRows:
     count: int
     values: Json
     """These settings describe the files."""
-    label: Json
-    """This describes the first label, as a `Target`."""
+    target: Target
+    """This is that of the first label."""
     has_validation: bool
     time: str | None
     """The parts follow this column."""
@@ -65,10 +65,6 @@ class ParsedRows:
     @property
     def path(self) -> str:
         return f"{self.folder}/train"
-
-    @property
-    def target(self) -> Target:
-        return Target(**self.label)
 
     @property
     def last(self) -> int:
@@ -87,8 +83,8 @@ class ParsedRows:
     def open(cls, storage: Storage, folder: str, parse: Callable[[str], Self]) -> Self:
         """Takes the files of an interrupted command if they are whole, and else writes them."""
         if not storage.status(path := f"{folder}/rows.json"):
-            storage.replace(path, json.dumps(asdict(parse(folder))).encode())
-        return cls(**json.loads(storage.read(path, _MOST_BYTES)))
+            storage.replace(path, json.dumps(to_json(cls, parse(folder))).encode())
+        return from_json(cls, json.loads(storage.read(path, _MOST_BYTES)))
 
 
 class Ticker:
@@ -103,11 +99,11 @@ class Ticker:
             log.info("%s", line)
 
 
-_Parsed = tuple[Bundle, dict[str, list[Spooled]]]
+_Parsed = tuple[DataProfile, dict[str, list[Spooled]]]
 
 
 @dataclass(frozen=True)
-class _Parse(Pass[JobRows, _Parsed, tuple[DataProfile, dict[str, list[Spooled]]]]):
+class _Parse(Pass[JobRows, _Parsed, _Parsed]):
     """Profiles the rows, and spools those of each part."""
 
     folder: str
@@ -131,12 +127,10 @@ class _Parse(Pass[JobRows, _Parsed, tuple[DataProfile, dict[str, list[Spooled]]]
         with Spool(storage, self.folder) as spool:
             return rows.profile(storage, splits, keep), pieces
 
-    def merge(
-        self, rows: JobRows, summaries: Iterable[_Parsed]
-    ) -> tuple[DataProfile, dict[str, list[Spooled]]]:
+    def merge(self, rows: JobRows, summaries: Iterable[_Parsed]) -> _Parsed:
         profile, pieces = rows.merged([]), defaultdict[str, list[Spooled]](list)
-        for bundle, more in summaries:
-            profile.merge(*bundle)
+        for found, more in summaries:
+            profile.merge(found)
             for part, own in more.items():
                 pieces[part] += own
         return profile, pieces
@@ -198,7 +192,7 @@ class TableParser:
     def write(self, workers: Workers, folder: str) -> ParsedRows:
         step, inputs = _Parse(workers.folder, self._parting.group, self._kept), self._rows.inputs
         profile, pieces = workers.run(step, self._rows)
-        profile.require_good_rows()
+        profile.require_good_rows(self._options)
         statistics, history = profile.statistics["train"], inputs.history
         time = choose_event_time(
             self._options, self._table, statistics, history.time if history else None
@@ -223,7 +217,7 @@ class TableParser:
             folder=folder,
             count=rows.count,
             values=self._values(targets, time),
-            label=asdict(targets[0]),
+            target=targets[0],
             has_validation=has_validation,
             time=time,
             sizes=sizes.tolist(),

@@ -3,10 +3,9 @@
 from dataclasses import dataclass, replace
 
 from guagua_py.storage import Storage
-from guagua_py.wire import Json
 from nn.training.job.preset import Preset
 from nn.training.job.strategy import Strategy
-from nn.training.spec.inputs import Inputs
+from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.options import TrainingOptions
 
 
@@ -20,6 +19,6 @@ class JobContext:
     shared_folder: str
     """Here the roles keep what they hand to each other in iteration 1."""
 
-    def with_history(self, constants: Json | None) -> "JobContext":
-        inputs = self.inputs.with_history(constants)
+    def with_history(self, history: ComputedHistory | None) -> "JobContext":
+        inputs = self.inputs.with_history(history)
         return self if inputs is self.inputs else replace(self, inputs=inputs)

@@ -2,10 +2,11 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from operator import add
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from nn.training.job.validator import Validator
 from nn.training.optim.descent import Descent
 from nn.training.optim.exact import Grid
 from nn.training.spec.inputs import initial_model
+from nn.training.spec.migrate import is_earlier_profile
 from nn.training.spec.preparation import Preparation, Prepared, history_of
 from nn.training.spec.profiling import JobRows, Profile
 from nn.training.spec.training_spec import TrainingSpec
@@ -47,7 +49,7 @@ class NNMaster(Master[NNParams]):
     @cached_property
     def _spec(self) -> TrainingSpec:
         """Reads the specification from the constants, so that a successor sees the same one."""
-        return TrainingSpec.from_json(self._constants)
+        return TrainingSpec.from_constants(self._constants)
 
     @cached_property
     def _descent(self) -> Descent:
@@ -75,14 +77,15 @@ class NNMaster(Master[NNParams]):
 
     def condense(self, results: Sequence[NNParams]) -> Sequence[NNParams]:
         """Merges the workers' profiles into one, which gives the same bits in any grouping."""
-        if not all("statistics" in result.notes for result in results):
+        step = self.current or Profile()
+        if not (isinstance(step, Profile) and all("value" in one.notes for one in results)):
             return results
-        rows = JobRows(self._options, self._context.inputs, history_of(self.current))
+        rows = JobRows(self._options, self._context.inputs, step.history)
         timing = Json()
         with self.stopwatch.phase("merging"):
             for result in results:
                 timing |= result.notes.get("timing", {})
-            notes, arrays = rows.merged((one.notes, one.arrays) for one in results).to_bundle()
+            notes, arrays = step.to_bundle(step.merge(rows, _summaries(step, results)))
         return [NNParams(notes=notes | {"timing": timing}, arrays=arrays)]
 
     def output(self, last: Step[NNParams]) -> bytes:
@@ -95,22 +98,29 @@ class NNMaster(Master[NNParams]):
         return model_bytes(model, self._options.output or "")
 
     def _prepare(self, start: Model | None, results: Sequence[NNParams]) -> Prepared | AnyPass:
+        if not all(one.notes for one in results):
+            raise InputError(
+                "A worker sent no statistics. Java workers need guagua.nn.preset=guagua."
+            )
+        if any(is_earlier_profile(one.notes) for one in results):
+            return Profile()
         context, step = self._context, self.current or Profile()
         given = context.storage, start, self._strategy.schedule, context.shared_folder
         preparation = Preparation(self._options, context.inputs, *given)
-        summaries = (step.from_bundle((one.notes, one.arrays)) for one in results)
-        return preparation.advance(step, step.merge(preparation.rows(step), summaries))
+        return preparation.advance(
+            step, step.merge(preparation.rows(step), _summaries(step, results))
+        )
 
     def _start(self, results: Sequence[NNParams]) -> Step[NNParams] | AnyPass:
         options = self._options
         start = initial_model(self._context.storage, options)
-        context = self._context.with_history({"history": history_of(self.current)})
+        context = self._context.with_history(history_of(self.current))
         preset = self._preset.prepare(options, context.inputs, start)
         prepared = preset or self._prepare(start, results)
         if isinstance(prepared, Pass):
             return prepared
         spec, row_scale = prepared.spec, Scale(prepared.peak, prepared.typical_weight)
-        self._constants = spec.to_json()
+        self._constants = spec.to_constants()
         self._stopping.start_clock()
         kernel = options.descent.kernel.describe(spec.program, self._context.inputs.precision)
         for line in (*spec.describe(context.inputs.history), f"Kernel: {kernel}"):
@@ -213,6 +223,10 @@ class NNMaster(Master[NNParams]):
         result.halt = bool(figures["stop"]) or is_spent
         result.train_error, result.test_error = figures["train_error"], figures["test_error"]
         return Step(result, state.to_arrays(result), self._constants, figures)
+
+
+def _summaries(step: AnyPass, results: Sequence[NNParams]) -> Iterator[Any]:
+    return (step.from_bundle((one.notes, one.arrays)) for one in results)
 
 
 def _require_finite(iteration: int, error: float, weights: Array) -> None:

@@ -1,13 +1,13 @@
 """The model that a committed step amounts to."""
 
 import math
-from dataclasses import asdict
 from importlib.metadata import version
 from typing import cast
 
 import numpy as np
 
 from guagua_py.api import Step
+from guagua_py.codec import to_json
 from guagua_py.wire import Array, Json
 from nn.model.model import Model
 from nn.model.monotone import with_signs
@@ -16,6 +16,7 @@ from nn.params import NNParams
 from nn.training.job.state import MasterState
 from nn.training.job.validation import Candidate
 from nn.training.job.validation_sums import Found, score_distribution
+from nn.training.spec.draws import HoldOut
 from nn.training.spec.inputs import Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -55,8 +56,8 @@ def _base_rate_weights(spec: TrainingSpec) -> Array:
 
 def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
     """Returns the best model yet. Timing aside, nothing in it differs between equal jobs."""
-    state, spec = MasterState.from_step(last), TrainingSpec.from_json(last.constants)
-    inputs = inputs.with_history(last.constants)
+    state, spec = MasterState.from_step(last), TrainingSpec.from_constants(last.constants)
+    inputs = inputs.with_history(spec.history)
     files, table = inputs.sources["train"].files, inputs.table
     record: Record = {
         "rows": {part: sum(counts) for part, counts in spec.rows.items()},
@@ -75,7 +76,7 @@ def model_so_far(settings: Json, inputs: Inputs, last: Step[NNParams]) -> Model:
         first = spec.encoder.targets[0]
         record["base_rate"] = [rate * first.std + first.mean for rate in spec.base_rate]
     if spec.hold_out:
-        record["hold_out"] = asdict(spec.hold_out)
+        record["hold_out"] = to_json(HoldOut, spec.hold_out)
     if spec.timeline:
         record["last_event"] = spec.timeline.last
     if is_base_rate := last.figures.get("is_base_rate"):

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Share, Worker
+from guagua_py.codec import to_json
 from guagua_py.errors import InputError
 from guagua_py.passes import AnyPass
 from guagua_py.wire import Json
-from nn.data.history.stage import Compute, Deal
 from nn.kernels import Kernel
 from nn.kernels.interface import TrainsLanes
 from nn.params import NNParams
@@ -23,8 +23,8 @@ from nn.training.job.learner import Learner, count_threads
 from nn.training.job.messages import Report, Task, ValidationAnswer
 from nn.training.job.strategy import Contribution, TrainingWorker
 from nn.training.job.worker_rows import WorkerRows, digest
-from nn.training.spec.history import HistoryPasses
-from nn.training.spec.inputs import initial_model
+from nn.training.spec.history import HistoryPasses, JobCompute, JobDeal
+from nn.training.spec.inputs import ComputedHistory, Inputs, initial_model
 from nn.training.spec.preparation import history_of
 from nn.training.spec.profiling import Profile
 from nn.training.spec.training_spec import TrainingSpec
@@ -33,7 +33,7 @@ from nn.training.spec.training_spec import TrainingSpec
 class NNWorker(Worker[NNParams]):
     def __init__(self, context: JobContext, number: int, scratch: Path) -> None:
         self._context, self._number, self._scratch = context, number, scratch
-        self._key = digest(context.inputs.to_json(), context.strategy.settings.decisive())
+        self._key = digest(to_json(Inputs, context.inputs), context.strategy.settings.decisive())
         self._lanes: dict[int, TrainingWorker] = {}
         self._constants: Json = {}
         self._pool = ThreadPoolExecutor(count_threads(context.options))
@@ -43,23 +43,24 @@ class NNWorker(Worker[NNParams]):
     def compute(self, iteration: int, last: NNParams | None, constants: Json) -> NNParams:
         if last is None:
             return self.answer(Profile())
-        context, self._constants = self._ready(constants), constants
+        self._constants = constants
+        context = self._ready(self._spec.history)
         task = context.preset.read_task(last, iteration, self._number)
         return context.preset.as_sent(self._train(iteration, task))
 
     def answer(self, step: AnyPass) -> NNParams:
-        context = self._ready({"history": history_of(step)})
+        context = self._ready(history_of(step))
         with self.stopwatch.phase("loading"):
             notes, arrays = step.to_bundle(step.map(context.storage, *self._own_rows(step)))
         notes = notes | {"timing": self._timing()}
         return context.preset.as_sent(NNParams(notes=notes, arrays=arrays))
 
-    def _ready(self, constants: Json) -> JobContext:
+    def _ready(self, history: ComputedHistory | None) -> JobContext:
         if not self._has_device:
             self._context.options.descent.kernel.require_device(self._number)
             self._has_device = True
-        if (context := self._context.with_history(constants)) is not self._context:
-            self._context, self._key = context, digest(self._key, constants["history"])
+        if (context := self._context.with_history(history)) is not self._context:
+            self._context, self._key = context, digest(self._key, history)
         return context
 
     @property
@@ -67,7 +68,7 @@ class NNWorker(Worker[NNParams]):
         return WorkerRows(self._context, self.share, self._scratch, self._key)
 
     def _own_rows(self, step: AnyPass) -> tuple[Any, Sequence[int]]:
-        if not isinstance(step, Deal | Compute):
+        if not isinstance(step, JobDeal | JobCompute):
             return self._rows.parsed(), ()
         context, share = self._context, self.share
         stage = HistoryPasses(context.options, context.inputs, context.storage).stage(step)
@@ -77,7 +78,7 @@ class NNWorker(Worker[NNParams]):
     @cached_property
     def _spec(self) -> TrainingSpec:
         if self._constants:
-            return TrainingSpec.from_json(self._constants)
+            return TrainingSpec.from_constants(self._constants)
         context = self._context
         start = initial_model(context.storage, context.options)
         if not (prepared := context.preset.prepare(context.options, context.inputs, start)):

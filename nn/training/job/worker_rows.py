@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from guagua_py.api import Share
+from guagua_py.codec import from_bundle, from_json, to_bundle, to_json
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
+from guagua_py.wire import Json, pack, unpack
 from nn.data.columns import Batch
 from nn.data.read.bad_rows import BadRows
 from nn.data.store.cache import (
-    Summary,
     cached,
     read_batches,
     read_summary,
@@ -25,24 +26,28 @@ from nn.data.store.cache import (
 from nn.training.job.context import JobContext
 from nn.training.job.shard import Shard, ShardWriter, open_shard
 from nn.training.spec.lanes import dealt
-from nn.training.spec.profiling import DataProfile, JobRows, hashes_of, require_unchanged
+from nn.training.spec.profiling import Checksums, DataProfile, JobRows, hashes_of, require_unchanged
 from nn.training.spec.training_spec import TrainingSpec
+
+_PROFILE = "profile"
 
 
 @dataclass(frozen=True)
 class _ParsedRows(JobRows):
     """Gives a pass the splits that this worker has parsed, whichever it asks for."""
 
-    parsed: Summary
+    folder: Path
+    checksums: Checksums
     read: Callable[[], Iterator[tuple[int, Batch]]]
 
-    def profile(self, *_: Any, **__: Any) -> Summary:
-        return self.parsed
+    def profile(self, *_: Any, **__: Any) -> DataProfile:
+        with scratch_errors(self.folder.parent):
+            return from_bundle(DataProfile, unpack((self.folder / _PROFILE).read_bytes()))
 
     def batches(
         self, storage: Storage, splits: Sequence[int], checksums: Mapping[str, list[int]]
     ) -> Iterator[tuple[int, Batch]]:
-        require_unchanged(self.inputs, checksums, self.parsed[0].get("checksums", {}))
+        require_unchanged(self.inputs, checksums, self.checksums)
         return self.read()
 
 
@@ -64,8 +69,10 @@ class WorkerRows:
             for split, file in _files(folder, "train", splits["train"]).items():
                 yield from ((split, batch) for batch in read_batches(file))
 
-        profile = cached(folder, self._parse)
-        return _ParsedRows(self.context.options, self.context.inputs, None, profile, batches)
+        checksums = from_json(Checksums, cached(folder, self._parse))
+        return _ParsedRows(
+            self.context.options, self.context.inputs, None, folder, checksums, batches
+        )
 
     def shards(self, spec: TrainingSpec, key: str, numbers: list[int]) -> dict[int, list[Shard]]:
         """Maps the shards' rows, and first encodes those that this worker has never carried."""
@@ -75,7 +82,7 @@ class WorkerRows:
             parsed = self._gather(spec, lacking)
         opened, layout = {}, (spec.encoder.row_width, self.context.inputs.precision)
         for number, folder in folders.items():
-            parts, _ = cached(folder, partial(self._encode, spec, number, parsed))
+            parts = cached(folder, partial(self._encode, spec, number, parsed))
             opened[number] = [open_shard(folder, *part, *layout) for part in parts.items()]
         shutil.rmtree(parsed, ignore_errors=True)
         return opened
@@ -91,17 +98,18 @@ class WorkerRows:
             return spec.sharding.splits(shard, len(spec.rows[part]), part)
         return self._own_splits(part)
 
-    def _parse(self, folder: Path) -> Summary:
-        def keep(files: dict[int, Path], split: int, batch: Batch) -> None:
-            write_batch(files[split], batch)
-
-        profile = DataProfile(self.context.options, self.context.inputs)
-        for part in self.context.inputs.sources:
-            files = _files(folder, part, splits := self._own_splits(part))
-            for file in files.values():
-                file.touch()
-            profile.read(self.context.storage, part, splits, partial(keep, files))
-        return profile.to_bundle()
+    def _parse(self, folder: Path) -> Json:
+        """Writes each split's rows and their profile, and returns the splits' checksums."""
+        context = self.context
+        splits = {part: self._own_splits(part) for part in context.inputs.sources}
+        files = {part: _files(folder, part, own) for part, own in splits.items()}
+        for file in (file for own in files.values() for file in own.values()):
+            file.touch()
+        profile = JobRows(context.options, context.inputs, None).profile_parts(
+            context.storage, splits, lambda part, n, batch: write_batch(files[part][n], batch)
+        )
+        (folder / _PROFILE).write_bytes(pack(*to_bundle(DataProfile, profile)))
+        return to_json(Checksums, profile.checksums)
 
     def _gather(self, spec: TrainingSpec, shards: list[int]) -> Path:
         """Returns a new folder with the shards' parsed splits, which no duplicate worker shares.
@@ -114,7 +122,7 @@ class WorkerRows:
         folder = Path(tempfile.mkdtemp(prefix="encoding-", dir=self.scratch))
         for left in self.scratch.glob(f"parsed-{self.key}-*"):
             if summary := read_summary(left):
-                found = summary[0].get("checksums", {})
+                found = from_json(Checksums, summary)
                 require_unchanged(self.context.inputs, spec.checksums, found)
                 left.replace(folder)
                 break
@@ -134,15 +142,15 @@ class WorkerRows:
         for split, batch in source.read(context.storage, table, bad_rows, list(files)):
             write_batch(files[split], batch)
             sums[split] = (sums[split] + int(hashes_of(batch, table)[1].sum())) % 2**64
-        require_unchanged(context.inputs, spec.checksums, {part: sums.items()})
+        require_unchanged(context.inputs, spec.checksums, {part: sums})
 
-    def _encode(self, spec: TrainingSpec, shard: int, parsed: Path, folder: Path) -> Summary:
+    def _encode(self, spec: TrainingSpec, shard: int, parsed: Path, folder: Path) -> Json:
         context, parts = self.context, {}
         for part in context.inputs.sources:
             writer = ShardWriter(context.options, context.inputs, spec, part, shard)
             files = _files(parsed, part, self._splits_of(spec, shard, part))
             parts[part] = writer.write(files, folder)
-        return parts, {}
+        return parts
 
 
 def _files(folder: Path, part: str, splits: Sequence[int]) -> dict[int, Path]:

@@ -1,14 +1,14 @@
 """Makes the seeded choices about training rows, which no cut into splits or workers can change."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from operator import itemgetter
 
 import numpy as np
 
-from guagua_py.wire import Array, Json
-from nn.data.columns import Batch
+from guagua_py.wire import Array
+from nn.data.columns import Batch, gathered
 from nn.data.encode.encoder import Target
 from nn.data.encode.folds import FOLDS
 from nn.data.profile.copies import Copies
@@ -32,17 +32,8 @@ def numbered(batches: Iterable[tuple[int, Batch]]) -> Iterator[tuple[int, Batch,
 
 
 def in_large_batches(pieces: Iterable[tuple[int, Batch, Array]]) -> Iterator[tuple[Batch, Runs]]:
-    """Joins the batches of small files, since each would take the time of a large one."""
-    batches, runs, rows = list[Batch](), Runs(), 0
-    for split, batch, positions in pieces:
-        batches.append(batch)
-        runs.append((split, positions))
-        rows += batch.rows
-        if rows >= _JOINED_ROWS or rows * len(batch.columns) >= _JOINED_CELLS:
-            yield Batch.joined(batches), runs
-            batches, runs, rows = [], [], 0
-    if batches:
-        yield Batch.joined(batches), runs
+    for batch, group in gathered(pieces, itemgetter(1), _JOINED_ROWS, _JOINED_CELLS):
+        yield batch, [(split, positions) for split, _, positions in group]
 
 
 @dataclass(frozen=True)
@@ -57,10 +48,6 @@ class HoldOut:
     time: str | None = None
     cut: float | None = None
     """If this is set, the rows from this event time on are held out, and no others."""
-
-    @classmethod
-    def from_json(cls, content: Json) -> Self:
-        return replace(cls(**content), copies=Copies(**content["copies"]))
 
     @property
     def purpose(self) -> tuple[int, str]:

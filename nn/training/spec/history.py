@@ -6,7 +6,7 @@
 """
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from nn.data.history.tables import as_read, label_fields
 from nn.data.profile.statistics import Statistics
 from nn.model.model import Model
 from nn.training.spec.events import choose_event_time, quantiles, span_of, timeline_of
-from nn.training.spec.inputs import Inputs
+from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.profiling import DataProfile, JobRows, Profile
 
@@ -34,32 +34,50 @@ _MOST_CLASSES = 3
 _MICROSECONDS, _LARGEST_FINE_TIME = 1e6, 1e12
 
 
+@dataclass(frozen=True)
+class _Choice:
+    """Travels with a job's passes, so that a new master can go on from any of them."""
+
+    history: History
+    folder: str
+    unused: list[str]
+    may_prune: bool
+
+
+@dataclass(frozen=True)
+class JobDeal(Deal):
+    choice: _Choice
+
+
+@dataclass(frozen=True)
+class JobCompute(Compute):
+    choice: _Choice
+
+
 class HistoryPasses:
     def __init__(self, options: TrainingOptions, inputs: Inputs, storage: Storage) -> None:
         self._options, self._inputs, self._storage = options, inputs, storage
 
-    def begin(self, profile: DataProfile, start: Model | None, folder: str) -> Deal:
-        profile.require_good_rows()
+    def begin(self, profile: DataProfile, start: Model | None, folder: str) -> JobDeal:
+        profile.require_good_rows(self._options)
         statistics = profile.statistics["train"]
         history, unused = _choose(self._options, self._inputs, statistics, start)
         self._storage.make_private(folder)
-        notes = {"spec": history.to_json(), "folder": folder, "unused": unused}
-        return Deal(notes | {"is_ours": not (start or self._inputs.listed_history)})
+        return JobDeal(_Choice(history, folder, unused, not (start or self._inputs.listed_history)))
 
-    def after_deal(self, step: Deal, dealt: Dealt) -> Compute:
+    def after_deal(self, step: JobDeal, dealt: Dealt) -> JobCompute:
         stage = self.stage(step)
-        kept = self._kept(stage, dealt) if step.notes["is_ours"] else stage.history.names
-        return Compute(dealt, kept, step.notes)
+        kept = self._kept(stage, dealt) if step.choice.may_prune else stage.history.names
+        return JobCompute(dealt, kept, step.choice)
 
-    def after_compute(self, step: Compute, files: list[str]) -> Profile:
+    def after_compute(self, step: JobCompute, files: list[str]) -> Profile:
         stage, dealt, kept = self.stage(step), step.dealt, step.kept or []
         history = stage.history.keeping(kept)
-        lookups = {part: asdict(one) for part, one in stage.lookups(dealt, files, kept).items()}
         history = replace(history, pause=dealt.coverage.longest_pause(history))
-        found = {"spec": history.to_json(), "lookups": lookups, "unused": step.notes["unused"]}
-        return Profile(found)
+        lookups = stage.lookups(dealt, files, kept)
+        return Profile(ComputedHistory(history, lookups, step.choice.unused))
 
-    def run(self, workers: Workers, start: Model | None) -> Json | None:
+    def run(self, workers: Workers, start: Model | None) -> ComputedHistory | None:
         """Computes any history outside a job, and returns what `JobRows` needs of it."""
         if not self._inputs.events:
             return None
@@ -80,13 +98,13 @@ class HistoryPasses:
             )
         return kept
 
-    def stage(self, step: Deal | Compute) -> Stage:
-        history, inputs = History.from_json(step.notes["spec"]), self._inputs
+    def stage(self, step: JobDeal | JobCompute) -> Stage:
+        history, inputs = step.choice.history, self._inputs
         parts = [Part(inputs.tables[n], inputs.sources[n], n, False) for n in inputs.tables]
         for table, source in inputs.events:
             labels = label_fields(history, table.columns, source.files[0].path)
             parts.append(Part(replace(table, fields=as_read([*history.fields, *labels])), source))
-        return Stage(history, parts, step.notes["folder"], self._options.input.bad_rows)
+        return Stage(history, parts, step.choice.folder, self._options.input.bad_rows)
 
 
 def _choose(

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from guagua_py.api import Plan
+from guagua_py.codec import from_json, to_json
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import canonical
@@ -45,6 +46,16 @@ MAX_GRAPH_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
+class ComputedHistory:
+    """Says which history columns a job's rows have, and where they lie."""
+
+    spec: History
+    lookups: dict[str, ComputedColumns]
+    unused: list[str]
+    """The history columns replace these features as inputs."""
+
+
+@dataclass(frozen=True)
 class Inputs:
     """Each part is a table with its splits: `train`, and `validation` if it has its own rows."""
 
@@ -57,18 +68,14 @@ class Inputs:
     history: History | None = None
     """This is set once the history has been computed."""
 
-    def with_history(self, constants: Json | None) -> Self:
-        """Returns inputs whose rows have the history that a pass or the constants tell of."""
-        if self.history or not (found := (constants or {}).get("history")):
+    def with_history(self, found: ComputedHistory | None) -> Self:
+        if self.history or not found:
             return self
-        history, lookups = History.from_json(found["spec"]), found["lookups"]
         tables = {
-            n: x.with_history(history.inputs, found["unused"]) for n, x in self.tables.items()
+            n: x.with_history(found.spec.inputs, found.unused) for n, x in self.tables.items()
         }
-        sources = {
-            n: replace(x, history=ComputedColumns(**lookups[n])) for n, x in self.sources.items()
-        }
-        return replace(self, tables=tables, sources=sources, history=history)
+        sources = {n: replace(x, history=found.lookups[n]) for n, x in self.sources.items()}
+        return replace(self, tables=tables, sources=sources, history=found.spec)
 
     @property
     def all_sources(self) -> list[Source]:
@@ -87,26 +94,9 @@ class Inputs:
         """Returns the snapshot of each part whose table keeps versions."""
         return {part: one.snapshot for part, one in self.sources.items() if one.snapshot}
 
-    def to_json(self) -> Json:
-        return {
-            "version": migrate.PLAN_VERSION,
-            "tables": {part: table.to_json() for part, table in self.tables.items()},
-            "sources": {part: source.to_json() for part, source in self.sources.items()},
-            "graph": self.graph,
-            "events": [(table.to_json(), source.to_json()) for table, source in self.events],
-            "listed_history": self.listed_history,
-        }
-
     @classmethod
-    def from_json(cls, content: Json) -> Self:
-        content = migrate.plan(content)
-        return cls(
-            {part: Table.from_json(table) for part, table in content["tables"].items()},
-            {part: Source.from_json(source) for part, source in content["sources"].items()},
-            content["graph"],
-            [(Table.from_json(one), Source.from_json(its)) for one, its in content["events"]],
-            content["listed_history"],
-        )
+    def from_plan(cls, plan: Plan) -> Self:
+        return from_json(cls, migrate.inputs(plan.details))
 
 
 def initial_model(storage: Storage, options: TrainingOptions) -> Model | None:
@@ -271,4 +261,4 @@ def make_plan(options: TrainingOptions, inputs: Inputs, start: Model | None, out
         marks["the graph"] = inputs.graph
     if start:
         marks[f"the model {options.network.initial_model}"] = zlib.crc32(model_file.to_bytes(start))
-    return Plan(inputs.to_json(), marks)
+    return Plan({"version": migrate.PLAN_VERSION, **to_json(Inputs, inputs)}, marks)

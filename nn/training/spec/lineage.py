@@ -32,12 +32,12 @@ class RowSet:
     def add(self, hashes: Array, sampled: Array) -> None:
         low = sampled.view(np.int64)
         low = low[low <= self.bound]
-        self.merge(int(hashes.sum()), np.array([low, np.ones_like(low)]))
+        self.merge(RowSet(int(hashes.sum()), np.array([low, np.ones_like(low)])))
 
-    def merge(self, total: int, sample: Array) -> None:
-        self.total = (self.total + total) % 2**64
-        if sample.size:
-            hashes, counts = np.hstack([self.sample, sample])
+    def merge(self, other: "RowSet") -> None:
+        self.total = (self.total + other.total) % 2**64
+        if other.sample.size:
+            hashes, counts = np.hstack([self.sample, other.sample])
             distinct, places = np.unique(hashes, return_inverse=True)
             self.sample = np.array([distinct, np.bincount(places, counts).astype(int)])[:, :_SAMPLE]
 

@@ -1,4 +1,4 @@
-"""Brings the stored plan of a job that an earlier release began to today's form."""
+"""Brings what an earlier release stored of a job to today's form."""
 
 from guagua_py.config import Settings
 from guagua_py.wire import Json, require_version
@@ -20,15 +20,30 @@ _DEFAULTS_OF_VERSION_2 = {
 }
 
 
-def plan(details: Json) -> Json:
-    if "version" in details:
-        require_version(details["version"], PLAN_VERSION)
-        return details
+def inputs(details: Json) -> Json:
+    """Returns the `Inputs` in a plan's details."""
+    require_version(details.get("version", 1), PLAN_VERSION)
     tables = {part: dict(table) for part, table in details["tables"].items()}
     for table in tables.values():
         if "is_parquet" in table:
             table["format"] = "parquet" if table.pop("is_parquet") else "text"
-    return details | {"tables": tables, "events": [], "listed_history": []}
+    return {name: one for name, one in details.items() if name != "version"} | {"tables": tables}
+
+
+def spec(constants: Json) -> Json:
+    """Returns the `TrainingSpec` in a job's constants."""
+    if "recipe" not in constants:
+        return constants
+    content = dict(constants)
+    content["hyper"] = content.pop("recipe")
+    if "fold_sums" in content:
+        content["fold_sums"] = {"stored": content["fold_sums"], "in_time": "timeline" in content}
+    return content
+
+
+def is_earlier_profile(notes: Json) -> bool:
+    """Such a profile lacks some of today's figures, so the rows must be profiled again."""
+    return "statistics" in notes
 
 
 def kept_defaults(settings: Settings, stored: Json, details: Json) -> Json:

@@ -10,15 +10,16 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from guagua_py.codec import Bundle
+from guagua_py.codec import array_from_json
 from guagua_py.errors import InputError
-from guagua_py.passes import AnyPass, Pass, Task, tasks_of
+from guagua_py.passes import AnyPass, Found, Pass, Summary, Task, tasks_of
 from guagua_py.storage import Storage
-from guagua_py.wire import Arrays, Json, array_from_json, array_to_json
+from guagua_py.wire import Array, Arrays
 from nn.data.encode.folds import (
     FOLDS,
     FoldSums,
@@ -34,19 +35,18 @@ from nn.data.encode.inheritance import with_earlier_sums
 from nn.data.encode.labels import label_scale
 from nn.data.encode.pairs import SAMPLE_ROWS, GroupSample, with_candidates, with_pairs
 from nn.data.encode.text_models import fit_texts, joined, sample_rates, sample_texts
-from nn.data.history.stage import Compute, Deal
 from nn.data.profile.levels import MAX_CATEGORIES, LevelSummary
 from nn.data.profile.statistics import Statistics
 from nn.data.read.table import Table
 from nn.model.model import Model
 from nn.training.spec.draws import RowDraws, RowPlaces, in_large_batches, numbered
 from nn.training.spec.events import last_event
-from nn.training.spec.history import HistoryPasses
+from nn.training.spec.history import HistoryPasses, JobCompute, JobDeal
 from nn.training.spec.hyperparameters import Schedule
-from nn.training.spec.inputs import Inputs
+from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.profiling import DataProfile, JobRows, Profile
-from nn.training.spec.survey import Survey
+from nn.training.spec.survey import Counts, Survey
 from nn.training.spec.training_spec import TrainingSpec, make_spec
 
 
@@ -58,7 +58,7 @@ class Prepared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Fitted(Pass[JobRows, Bundle, Any]):
+class _Fitted(Pass[JobRows, Summary, Found]):
     """Is a pass over the training rows once the encoder is fitted. It carries all found so far."""
 
     spec: TrainingSpec
@@ -66,14 +66,14 @@ class _Fitted(Pass[JobRows, Bundle, Any]):
     scale: tuple[float, float]
     survey: Survey
     text_rates: list[float]
-    candidates: Json
+    candidates: dict[str, int]
     """Pairs may be made of these columns, each of which has its number of groups."""
 
     @property
-    def history(self) -> Json | None:
+    def history(self) -> ComputedHistory | None:
         return self.spec.history
 
-    def then(self, kind: type["_Fitted"], spec: TrainingSpec) -> "_Fitted":
+    def then(self, kind: type["_Fitted[Any, Any]"], spec: TrainingSpec) -> AnyPass:
         return kind(spec, self.units, self.scale, self.survey, self.text_rates, self.candidates)
 
     def tasks(self, rows: JobRows, workers: int) -> list[Task]:
@@ -88,20 +88,20 @@ class _Fitted(Pass[JobRows, Bundle, Any]):
             yield RowDraws(spec.plausible(batch), runs, places, *rules)
 
 
-class CountRows(_Fitted):
+class CountRows(_Fitted[Counts, Counts]):
     """Counts copies of rows, and labels by period, to decide which rows are held out."""
 
-    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Bundle:
-        return {}, self.survey.count(self.spec, self.units, self.drawn(storage, rows, splits))
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Counts:
+        return self.survey.count(self.spec, self.units, self.drawn(storage, rows, splits))
 
-    def merge(self, rows: JobRows, summaries: Iterable[Bundle]) -> list[Arrays]:
-        return [counts for _, counts in summaries]
+    def merge(self, rows: JobRows, summaries: Iterable[Counts]) -> Counts:
+        return reduce(Counts.merge, summaries)
 
 
-class SampleGroups(_Fitted):
+class SampleGroups(_Fitted[Array, GroupSample]):
     """Gathers some rows' random ranks, folds, views, terms and groups, to choose pairs by."""
 
-    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Bundle:
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Array:
         spec, encoder = self.spec, self.spec.encoder
         share = SAMPLE_ROWS / sum(spec.rows["train"])
         parts = [np.empty((5 + len(self.candidates), 0))]
@@ -113,21 +113,24 @@ class SampleGroups(_Fitted):
                 own = terms(encoder.targets[0], described_labels(encoder), batch, self.units)
                 groups = [encoder.groups(batch, name) for name in self.candidates]
                 parts.append(np.array([*draws[:, kept], *own, *groups]))
-        return {}, {"sample": np.hstack(parts)}
+        return np.hstack(parts)
 
-    def merge(self, rows: JobRows, summaries: Iterable[Bundle]) -> GroupSample:
+    def merge(self, rows: JobRows, summaries: Iterable[Array]) -> GroupSample:
         """Puts the rows in the order of their ranks, so that the workers cannot show."""
-        lines = np.hstack([arrays["sample"] for _, arrays in summaries])
+        lines = np.hstack(list(summaries))
         lines = lines[:, lines[3] > 0]
         _, folds, views, weights, labels, *groups = lines[:, np.argsort(lines[0])]
         seen = views.astype(np.intp) if self.spec.timeline else None
         return GroupSample(np.array(groups, np.int32), folds.astype(np.intp), seen, weights, labels)
 
 
-class SumLabels(_Fitted):
+_Summed = tuple[FoldSums, Arrays]
+
+
+class SumLabels(_Fitted[_Summed, tuple[Arrays, Arrays]]):
     """Sums up the labels of each group, and gathers the hashed tokens of a sample of the texts."""
 
-    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> Bundle:
+    def map(self, storage: Storage, rows: JobRows, splits: Sequence[int]) -> _Summed:
         spec, encoder, classes = self.spec, self.spec.encoder, described_labels(self.spec.encoder)
         count, texts = _periods(spec) or FOLDS, []
         sums = {
@@ -145,18 +148,18 @@ class SumLabels(_Fitted):
                 ranks = np.where(folds < count, drawn.uniform("sample"), 1)
                 draws = np.array([ranks, folds, views])
                 texts.append(sample_texts(encoder, drawn.batch, draws, self.text_rates, self.units))
-        return {"sums": FoldSums.of(sums).stored}, joined(texts)
+        return FoldSums.of(sums), joined(texts)
 
-    def merge(self, rows: JobRows, summaries: Iterable[Bundle]) -> tuple[Arrays, Arrays]:
+    def merge(self, rows: JobRows, summaries: Iterable[_Summed]) -> tuple[Arrays, Arrays]:
         sums, texts = Arrays(), []
-        for notes, sample in summaries:
+        for own, sample in summaries:
             texts.append(sample)
             for name in summed_groups(self.spec.encoder):
-                sums[name] = sums.get(name, 0) + array_from_json(notes["sums"][name])
+                sums[name] = sums.get(name, 0) + array_from_json(own.stored[name])
         return sums, joined(texts)
 
 
-def history_of(step: AnyPass | None) -> Json | None:
+def history_of(step: AnyPass | None) -> ComputedHistory | None:
     """Returns what a pass says of the history that its rows have."""
     return step.history if isinstance(step, Profile | _Fitted) else None
 
@@ -173,7 +176,7 @@ class Preparation:
     shared_folder: str = ""
 
     def rows(self, step: AnyPass) -> Any:
-        if isinstance(step, Deal | Compute):
+        if isinstance(step, JobDeal | JobCompute):
             return HistoryPasses(self.options, self.planned, self.storage).stage(step)
         return JobRows(self.options, self.planned, history_of(step))
 
@@ -183,9 +186,9 @@ class Preparation:
         match step:
             case Profile() if self.planned.events and not step.history:
                 return history.begin(found, self.start, self.shared_folder)
-            case Deal():
+            case JobDeal():
                 return history.after_deal(step, found)
-            case Compute():
+            case JobCompute():
                 return history.after_compute(step, found)
             case Profile():
                 return self._fit(step, found)
@@ -209,10 +212,10 @@ class Preparation:
         spec = make_spec(self.options, inputs, profile, start, self.schedule)
         spec = replace(spec, history=step.history)
         self._refuse_absurd_labels(inputs, spec)
-        typical, largest = (weight / spec.weight_unit for weight in profile.row_weights())
-        scale = largest * max([1.0, *profile.unscaled_sizes().values()]), typical
+        typical, largest = (weight / spec.weight_unit for weight in profile.row_weights(table))
+        scale = largest * max([1.0, *profile.unscaled_sizes(self.options, table).values()]), typical
         survey = Survey.of(spec, [field.name for field in table.having("feature")], statistics)
-        units, candidates = _units(table, spec, statistics), {}
+        units, candidates = _units(table, spec, statistics), dict[str, int]()
         text_rates = sample_rates(spec.encoder, table.having("label")[0], statistics)
         has_identifiers = any(
             one.measure == "count" for one in statistics_of(spec.encoder).values()
@@ -261,7 +264,7 @@ def _periods(spec: TrainingSpec) -> int | None:
     return len(spec.timeline.edges) + 2 if spec.timeline else None
 
 
-def _admitted(table: Table, statistics: Statistics, is_recount: bool) -> Json:
+def _admitted(table: Table, statistics: Statistics, is_recount: bool) -> Arrays:
     """Returns, for each column that has too many values, which of them to count again."""
     admitted = {}
     for field in table.fields:
@@ -272,7 +275,7 @@ def _admitted(table: Table, statistics: Statistics, is_recount: bool) -> Json:
                     f"The column {field.name!r} has far more than {MAX_CATEGORIES:,} values, "
                     "as a row's key would. Name it in guagua.input.ignore."
                 )
-            admitted[field.name] = array_to_json(np.packbits(summary.fullest_buckets()))
+            admitted[field.name] = np.packbits(summary.fullest_buckets())
     return admitted
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from guagua_py.errors import InputError
-from guagua_py.wire import Array, Arrays
+from guagua_py.wire import Array
 from nn.data.columns import listed
 from nn.data.encode.fit import with_later
 from nn.data.encode.folds import Units, terms
@@ -21,6 +21,20 @@ from nn.training.spec.training_spec import TrainingSpec, without_validation
 
 _PERIODS = 64
 _ENOUGH_CASES = 10
+
+
+@dataclass(frozen=True)
+class Counts:
+    census: Census
+    sums: Array
+    """The rows, those with a weight, their weights and their labels, by period and class."""
+    lowest: Array
+    highest: Array
+    """These are each class's extreme chances of validating, under each rule for copies."""
+
+    def merge(self, other: "Counts") -> "Counts":
+        ends = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
+        return Counts(self.census.merge(other.census), self.sums + other.sums, *ends)
 
 
 @dataclass(frozen=True)
@@ -45,8 +59,7 @@ class Survey:
             edges |= {spec.hold_out.cut} if spec.hold_out.cut is not None else set()
         return cls(candidates, sorted(edges))
 
-    def count(self, spec: TrainingSpec, units: Units, batches: Iterable[RowDraws]) -> Arrays:
-        """Returns a worker's census, its sums by period, and each class's extreme chances."""
+    def count(self, spec: TrainingSpec, units: Units, batches: Iterable[RowDraws]) -> Counts:
         target, hold_out = spec.encoder.targets[0], spec.hold_out
         assert hold_out
         census, classes = Census(self.candidates, target.column), max(len(target.classes), 1)
@@ -76,7 +89,7 @@ class Survey:
                 chances = replace(hold_out, copies=rule).chances(ours, rows.by_position)[known]
                 np.minimum.at(lowest[n], own, chances)
                 np.maximum.at(highest[n], own, chances)
-        return census.to_arrays() | {"sums": sums, "lowest": lowest, "highest": highest}
+        return Counts(census, sums, lowest, highest)
 
     def conclude(
         self,
@@ -84,15 +97,12 @@ class Survey:
         options: TrainingOptions,
         units: Units,
         start: Model | None,
-        results: Sequence[Arrays],
+        found: Counts,
     ) -> TrainingSpec:
         """Returns the specification with its hold-out and its base rate."""
         target = spec.encoder.targets[0]
-        census = Census(self.candidates, target.column)
-        for arrays in results:
-            census.merge(arrays)
-        counts, rows, weights, labels = np.sum([arrays["sums"] for arrays in results], axis=0)
-        hold_out = replace(spec.held_out(options), copies=census.rule())
+        counts, rows, weights, labels = found.sums
+        hold_out = replace(spec.held_out(options), copies=found.census.rule())
         if target.classes:
             _require_weight(
                 target.classes, counts.sum(axis=0), rows.sum(axis=0), units.weight_column
@@ -111,9 +121,7 @@ class Survey:
         if not (target.classes and hold_out.rate):
             return spec
         place = [*(names for names, _ in self.candidates), ()].index(hold_out.copies.columns)
-        lowest = np.min([arrays["lowest"][place] for arrays in results], axis=0)
-        highest = np.max([arrays["highest"][place] for arrays in results], axis=0)
-        return _on_both_sides(spec, options, lowest, highest)
+        return _on_both_sides(spec, options, found.lowest[place], found.highest[place])
 
     def _in_time(
         self,

@@ -4,12 +4,13 @@ import dataclasses
 import logging
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from guagua_py.codec import from_json, to_json
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, as_number, listed, spell
@@ -20,6 +21,7 @@ from nn.data.encode.inheritance import with_new_values
 from nn.data.encode.labels import fit_target, label_counts, label_scale, plausible_range
 from nn.data.history.spec import History
 from nn.data.profile.statistics import Statistics
+from nn.data.read.table import Table
 from nn.data.spellings import Categories
 from nn.data.store.sampling import seed_of
 from nn.data.times import spelt
@@ -31,11 +33,12 @@ from nn.model.model import Model
 from nn.model.monotone import directions_of, weight_signs
 from nn.model.record import Lineage
 from nn.training.optim.descent import Descent
+from nn.training.spec import migrate
 from nn.training.spec.cost import describe_cost
 from nn.training.spec.draws import HoldOut
 from nn.training.spec.events import Timeline, choose_event_time, quantiles, timeline_of
 from nn.training.spec.hyperparameters import Hyperparameters, Schedule, choose_hyperparameters
-from nn.training.spec.inputs import Inputs
+from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.lanes import Sharding, shard_evenly
 from nn.training.spec.network import adopted_encoder, choose_graph, most_inputs
 from nn.training.spec.options import TrainingOptions
@@ -43,7 +46,6 @@ from nn.training.spec.profiling import DataProfile
 
 log = logging.getLogger("guagua")
 _LARGEST_LEARNABLE_INPUT = 1e6
-_PLAIN = "recent", "base_rate", "weight_unit", "label_ranges", "checksums", "history"
 _BLIND_PASSES = 2
 
 
@@ -82,8 +84,7 @@ class TrainingSpec:
     """These labels have absurd values, which count as the nearer end of the others' range."""
     checksums: dict[str, list[int]] = dataclasses.field(default_factory=dict)
     """This sums the hashes of the rows in each split of each part."""
-    history: Json | None = None
-    """This says which history columns the rows have, and where they lie."""
+    history: ComputedHistory | None = None
 
     @property
     def learns_held_out(self) -> bool:
@@ -184,40 +185,12 @@ class TrainingSpec:
             line += f"; the rows from {start} validate, and then train too"
         return line
 
-    def to_json(self) -> Json:
-        content = {
-            "encoder": self.encoder.to_json(is_packed=True),
-            "graph": self.graph.to_json(),
-            "flat_spot": self.flat_spot,
-            "bags": self.bags,
-            "recipe": asdict(self.hyper),
-            "rows": self.rows,
-            "training_share": self.training_share,
-            "class_weights": self.class_weights,
-            "distributions": self.distributions,
-        }
-        content |= {"monotone": self.monotone, "first_bias": self.first_bias}
-        content |= {"lineage": self.lineage} if self.lineage else {}
-        content |= {"sharding": asdict(self.sharding)} if self.sharding else {}
-        content |= {name: getattr(self, name) for name in _PLAIN}
-        content |= {"hold_out": asdict(self.hold_out)} if self.hold_out else {}
-        content |= {"timeline": asdict(self.timeline)} if self.timeline else {}
-        return content | ({"fold_sums": self.fold_sums.stored} if self.fold_sums else {})
+    def to_constants(self) -> Json:
+        return to_json(TrainingSpec, self, packs=True)
 
     @classmethod
-    def from_json(cls, content: Json) -> Self:
-        values = dict(content)
-        encoder = Encoder.from_json(values.pop("encoder"))
-        graph = Graph.from_json(values.pop("graph"))
-        if "sharding" in values:
-            values["sharding"] = Sharding(**values["sharding"])
-        if "fold_sums" in values:
-            values["fold_sums"] = FoldSums(values["fold_sums"], "timeline" in values)
-        if "hold_out" in values:
-            values["hold_out"] = HoldOut.from_json(values["hold_out"])
-        if "timeline" in values:
-            values["timeline"] = Timeline(**values["timeline"])
-        return cls(encoder, graph, hyper=Hyperparameters(**values.pop("recipe")), **values)
+    def from_constants(cls, constants: Json) -> Self:
+        return from_json(cls, migrate.spec(constants))
 
 
 def make_spec(
@@ -227,7 +200,7 @@ def make_spec(
     start: Model | None,
     schedule: Schedule,
 ) -> TrainingSpec:
-    profile.require_good_rows()
+    profile.require_good_rows(options)
     _require_weight(inputs, profile)
     table, statistics = inputs.table, profile.statistics["train"]
     rows = {part: [n for _, n in sorted(splits.items())] for part, splits in profile.rows.items()}
@@ -241,7 +214,7 @@ def make_spec(
         outputs = sum(fit_target(f, n, statistics, options.encoding).outputs for n, f in labels)
         room = most_inputs(options, outputs)
         encoder = fit_encoder(table.fields, statistics, total, options.encoding, room)
-        _warn_of_unscaled_features(inputs, profile)
+        _warn_of_unscaled_features(table, profile.unscaled_sizes(options, table))
     counts = _class_counts(encoder, inputs, profile)
     _check_validation_classes(options, encoder.targets[0], inputs, profile)
     share = 1 - options.rows.held_out_rate
@@ -282,7 +255,7 @@ def make_spec(
         hold_out=_usual_hold_out(options, time, statistics, start),
         timeline=timeline,
         base_rate=constants,
-        weight_unit=profile.weight_unit(),
+        weight_unit=profile.weight_unit(table),
         label_ranges={name: ends for name, ends in ranges.items() if ends},
         checksums={p: [n for _, n in sorted(s.items())] for p, s in profile.checksums.items()},
     )
@@ -302,7 +275,7 @@ def _usual_hold_out(
         (cut,) = quantiles(statistics.numbers(time), np.array([1 - rate])).tolist()
         return replace(hold_out, cut=cut if rate else None)
     if start and "hold_out" in start.record:
-        earlier = HoldOut.from_json(start.record["hold_out"])
+        earlier = from_json(HoldOut, start.record["hold_out"])
         return replace(hold_out, seed=earlier.seed, copies=earlier.copies)
     return hold_out
 
@@ -375,9 +348,8 @@ def _check_validation_classes(
         log.warning(f"{fact}, so the best model is chosen by the other classes alone. {remedy}")
 
 
-def _warn_of_unscaled_features(inputs: Inputs, profile: DataProfile) -> None:
-    sizes = profile.unscaled_sizes()
-    features = [field.name for field in inputs.table.having("feature")]
+def _warn_of_unscaled_features(table: Table, sizes: dict[str, float]) -> None:
+    features = [field.name for field in table.having("feature")]
     if huge := [name for name in features if sizes.get(name, 0) > _LARGEST_LEARNABLE_INPUT]:
         log.warning(
             f"Values in {listed(huge)} reach {max(sizes[name] for name in huge):.2g}, and will "

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from guagua_py.codec import Tagged
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.cells import CellRules, Parser
@@ -21,10 +22,11 @@ OnnxNode = Callable[..., str]
 
 
 @dataclass(frozen=True)
-class Step(ABC):
+class Step(Tagged):
     """Makes a column of numbers from raw or derived columns. Model files store its fields."""
 
-    name: ClassVar[str]
+    tag_key = "kind"
+    noun = "encoding"
     column: str
 
     @property
@@ -105,8 +107,6 @@ class ColumnKind(ABC):
     parse: ClassVar[Parser]
     """This converts raw cells, from a file or from Python, to the parsed values."""
     summary_type: ClassVar[type[Summary]]
-    step_types: ClassVar[tuple[type[Step], ...]] = ()
-    """These are the steps that the kind defines. It may also use those of other kinds."""
 
     @abstractmethod
     def fit(self, column: str, summary: Any, fitting: Fitting) -> list[Step]:

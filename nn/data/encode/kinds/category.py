@@ -12,8 +12,6 @@ from nn.data.columns import Batch
 from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, Step
 from nn.data.encode.kinds.groups import (
     Commonest,
-    LabelStatistic,
-    Pairs,
     identifier_statistics,
     weight_of_evidence,
 )
@@ -32,14 +30,13 @@ _MOST_LEVELS, _COMMONEST = 500, 32
 
 
 @dataclass(frozen=True)
-class Levels(Step):
+class Levels(Step, tag="levels"):
     """Gives the number of a category. The number after the last stands for rare and unseen ones.
 
     The kernel looks a level's weights up, so a column costs the same however many levels it has.
     ONNX and PMML hold this step and its subclasses as a table of `apply_one`'s results.
     """
 
-    name = "levels"
     levels: list[str]
 
     @cached_property
@@ -62,10 +59,9 @@ class Levels(Step):
 
 
 @dataclass(frozen=True)
-class LevelValues(Levels):
+class LevelValues(Levels, tag="level_values"):
     """Gives the value of a cell's category, or the last value for a rare or unseen one."""
 
-    name = "level_values"
     values: list[float]
 
     def apply(self, batch: Batch) -> Array:
@@ -83,7 +79,6 @@ class CategoryKind(ColumnKind):
     is_numeric = False
     parse = AS_TEXT
     summary_type = LevelSummary
-    step_types = (Levels, LevelValues, Commonest, Pairs, LabelStatistic)
 
     def fit(self, column: str, summary: LevelSummary, fitting: Fitting) -> list[Step]:
         options = fitting.options

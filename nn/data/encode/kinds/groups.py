@@ -20,10 +20,9 @@ _DECIMALS = 3  # A model stores a value for each of a million groups.
 
 
 @dataclass(frozen=True)
-class Commonest(Step):
+class Commonest(Step, tag="commonest"):
     """Gives a level to each of the first `count` groups, and one to all the others."""
 
-    name = "commonest"
     count: int
 
     def apply(self, batch: Batch) -> Array:
@@ -40,10 +39,9 @@ class Commonest(Step):
 
 
 @dataclass(frozen=True)
-class Pairs(Step):
+class Pairs(Step, tag="pairs"):
     """Groups rows by two group columns at once. A pair's key is `first * size + second`."""
 
-    name = "pairs"
     other: str
     size: int
     keys: list[int]
@@ -80,14 +78,13 @@ class Pairs(Step):
 
 
 @dataclass(frozen=True)
-class LabelStatistic(Step):
+class LabelStatistic(Step, tag="label_statistic"):
     """Gives what the training rows of a row's group say. A group without any gets 0.
 
     `count` is the logarithm of their number plus one. `mean` is their mean label less the table's,
     and `odds` the same for the log odds of the class `label`, which is the weight of evidence.
     """
 
-    name = "label_statistic"
     measure: Literal["count", "mean", "odds"]
     label: int
     prior_rows: float

@@ -31,10 +31,9 @@ _FEW_ROWS, _BINS_OF_FEW_ROWS = 10_000, 32
 
 
 @dataclass(frozen=True)
-class Standard(Step):
+class Standard(Step, tag="standard"):
     """Gives `(x - mean) / std`, clipped unless `clip` is 0. Missing and constant cells give 0."""
 
-    name = "standard"
     mean: float = 0.0
     std: float = 1.0
     clip: float = 0.0
@@ -71,10 +70,8 @@ class Standard(Step):
 
 
 @dataclass(frozen=True)
-class Absent(Step):
+class Absent(Step, tag="absent"):
     """Gives 1 for a missing cell and 0 for any other."""
-
-    name = "absent"
 
     def apply(self, batch: Batch) -> Array:
         return np.isnan(batch.numbers(self.column))
@@ -87,10 +84,9 @@ class Absent(Step):
 
 
 @dataclass(frozen=True)
-class Ramps(Step):
+class Ramps(Step, tag="ramps"):
     """Gives the position between the edges: 2.5 is halfway from the third to the fourth."""
 
-    name = "ramps"
     edges: list[float]
     gain: float
 
@@ -126,13 +122,12 @@ class Ramps(Step):
 
 
 @dataclass(frozen=True)
-class BinValues(Step):
+class BinValues(Step, tag="bin_values"):
     """Gives the value of a cell's bin, or the last value if the cell is missing.
 
     An edge belongs to the bin above it.
     """
 
-    name = "bin_values"
     edges: list[float]
     values: list[float]
 
@@ -155,7 +150,6 @@ class NumberKind(ColumnKind):
     is_numeric = True
     parse = AS_NUMBERS
     summary_type = NumberSummary
-    step_types = (Standard, Absent, Ramps, BinValues)
 
     def fit(self, column: str, summary: NumberSummary, fitting: Fitting) -> list[Step]:
         options = fitting.options

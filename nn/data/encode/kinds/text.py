@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from guagua_py.wire import Array, Json, array_from_json, array_to_json
+from guagua_py.codec import array_from_json, array_to_json
+from guagua_py.wire import Array, Json
 from nn.data.cells import AS_TEXT
 from nn.data.columns import Batch, Coded
 from nn.data.encode.kinds.base import ColumnKind, Fitting, Step
@@ -32,10 +33,8 @@ def _by_text(cells: Coded, measure: Callable[[Tokens, int], Array]) -> Array:
 
 
 @dataclass(frozen=True)
-class Length(Step):
+class Length(Step, tag="length"):
     """Gives the number of characters. An empty text is missing."""
-
-    name = "length"
 
     def apply(self, batch: Batch) -> Array:
         cells = batch.coded(self.column)
@@ -43,10 +42,9 @@ class Length(Step):
 
 
 @dataclass(frozen=True)
-class TextScores(Step):
+class TextScores(Step, tag="text_scores"):
     """Gives a matrix, with each linear model's scores for the words and for the pieces."""
 
-    name = "text_scores"
     labels: list[int]
     """The models are of these classes of the first label, or of its value if there are none."""
     buckets: Json
@@ -79,10 +77,9 @@ class TextScores(Step):
 
 
 @dataclass(frozen=True)
-class Pick(Step):
+class Pick(Step, tag="pick"):
     """Gives one column of a matrix."""
 
-    name = "pick"
     place: int
 
     def apply(self, batch: Batch) -> Array:
@@ -93,10 +90,9 @@ class Pick(Step):
 
 
 @dataclass(frozen=True)
-class CommonShare(Step):
+class CommonShare(Step, tag="common_share"):
     """Gives a bin by the tenths of a text's words that are common, or the last if it has none."""
 
-    name = "common_share"
     common: list[int]
 
     def bins(self, tokens: Tokens, count: int) -> Array:
@@ -114,7 +110,6 @@ class TextKind(ColumnKind):
     is_numeric = False
     parse = AS_TEXT
     summary_type = TextSummary
-    step_types = (Length, TextScores, Pick)
 
     def parts(self, columns: Sequence[str]) -> dict[str, Step]:
         return {f"length({name})": Length(name) for name in columns}

@@ -77,10 +77,9 @@ class _TimeStep(Step):
 
 
 @dataclass(frozen=True)
-class Trend(_TimeStep):
+class Trend(_TimeStep, tag="trend"):
     """Gives the days from `first`. A time outside the training range counts as its nearer end."""
 
-    name = "trend"
     first: float
     last: float
 
@@ -98,10 +97,9 @@ class Trend(_TimeStep):
 
 
 @dataclass(frozen=True)
-class Later(_TimeStep):
+class Later(_TimeStep, tag="later"):
     """Gives 1 for a time from `start` on, and 0 for an earlier one."""
 
-    name = "later"
     start: float
 
     def formula(self, time: Any, *others: Any) -> Any:
@@ -109,10 +107,9 @@ class Later(_TimeStep):
 
 
 @dataclass(frozen=True)
-class Cycle(_TimeStep):
+class Cycle(_TimeStep, tag="calendar"):
     """Gives the hour, the weekday from Monday, the day of the month or the week from 1 March."""
 
-    name = "calendar"
     part: str
 
     def formula(self, time: Any, *others: Any) -> Any:
@@ -132,10 +129,9 @@ class Cycle(_TimeStep):
 
 
 @dataclass(frozen=True)
-class Gap(_TimeStep):
+class Gap(_TimeStep, tag="gap"):
     """Gives the days from the other column's time to this one's."""
 
-    name = "gap"
     other: str
 
     @property
@@ -163,7 +159,6 @@ class TimeKind(ColumnKind):
     is_numeric = True
     parse = AS_TIMES
     summary_type = NumberSummary
-    step_types = (Trend, Later, Cycle, Gap)
 
     def precision(self, usual: str) -> str:
         return "float64"  # float32 would round today's times to two minutes.
