@@ -10,7 +10,7 @@ import polars as pl
 
 from bench.common import row, scratch, zookeeper
 from guagua_py import configure
-from guagua_py.coordination.protocol.driver import drive
+from guagua_py.coordination.protocol.effects import drive
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import SUBMITTER, Lease
 from guagua_py.coordination.protocol.lifecycle import open_job

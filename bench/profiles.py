@@ -16,8 +16,7 @@ import psutil
 from bench.common import peak_megabytes, scratch
 from bench.generated import write_parquet
 from guagua_py import Plan, configure
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import Procedure
+from guagua_py.coordination.protocol.effects import Procedure, drive
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import SUBMITTER, Lease
 from guagua_py.coordination.protocol.lifecycle import open_job

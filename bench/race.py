@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from bench.common import spread
 from guagua_py.launch.local.processes import thread_limits
-from guagua_py.launch.zookeeper.java import find_java
+from guagua_py.launch.private_zookeeper import find_java
 
 Choice = TypeVar("Choice")
 

@@ -17,8 +17,7 @@ import nn
 from bench.common import row
 from nn.data.columns import Batch
 from nn.data.read.frames import to_batch
-from nn.model.probe import Probe
-from nn.model.reasons import Reasons, typical_row
+from nn.model.reasons import Probe, Reasons, typical_row
 
 ROWS, EXPLAINED, BACKGROUND, MOST_COLUMNS = 8192, 60, 60, 10
 

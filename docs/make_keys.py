@@ -6,7 +6,7 @@ from pathlib import Path
 from guagua_py import keys as framework
 from guagua_py.config import Key
 from guagua_py.values import DURATION
-from nn.data import keys as data
+from nn.data.read import options as data
 from nn.training.spec import keys as training
 
 INTRODUCTION = """# Keys

@@ -1,16 +1,30 @@
-"""Reads settings from a .properties file and -D flags, and checks them against a table of keys."""
+"""Reads settings from a .properties file and -D flags, checks them, and makes typed options.
+
+Each field of a class of options names its key, whose default stays in the table of keys:
+
+    @dataclass(frozen=True)
+    class RetryOptions:
+        limit: Annotated[int, "restart.limit"]
+        timeout: Annotated[float, "recovery.timeout"]
+        has_servers: Annotated[bool, Given("zk.servers")]
+
+A duration becomes seconds. A field without a key is a further class of options.
+"""
 
 import difflib
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self, TypeVar, get_args, get_origin, get_type_hints
 
 from guagua_py.errors import InputError, file_error
-from guagua_py.values import Kind, joined
+from guagua_py.values import DURATION, Kind, joined
 
 PREFIX = "guagua."
 MAX_FILE_BYTES = 4 << 20
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -142,3 +156,36 @@ def _read_file(path: str) -> list[Entry]:
     except javaproperties.InvalidUEscapeError as error:
         raise InputError(f"{path}, line {line}: {error}. Write a backslash as \\\\.") from error
     return entries
+
+
+def read_secret(file: str | Path | None, variable: str) -> str | None:
+    """Returns `user:password` from the file if one is named, and otherwise from the variable."""
+    try:
+        secret = Path(file).read_text().strip() if file else os.environ.get(variable)
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read the secret in {file}: {type(error).__name__}.") from None
+    if (file or secret) and ":" not in (secret or ""):
+        raise InputError(f"The secret in {file or variable} must read user:password.")
+    return secret or None
+
+
+@dataclass(frozen=True)
+class Given:
+    """Marks a field that says whether the user set this key."""
+
+    key: str
+
+
+def read_options(kind: type[T], settings: Settings) -> T:
+    hints = get_type_hints(kind, include_extras=True)
+    return kind(**{name: _value(hint, settings) for name, hint in hints.items()})
+
+
+def _value(hint: Any, settings: Settings) -> Any:
+    if get_origin(hint) is not Annotated:
+        return read_options(hint, settings)
+    key = get_args(hint)[1]
+    if isinstance(key, Given):
+        return settings.is_given(key.key)
+    is_duration = settings.keys[key].kind is DURATION and settings[key] is not None
+    return settings.seconds(key) if is_duration else settings[key]

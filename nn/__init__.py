@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from nn.data.datasets import DataSet, MultiDataSet, mini_batches
     from nn.formats import load_model
-    from nn.model.graph import Graph
+    from nn.model.graph import Dense, ElementWise, Embedding, Graph, Input, Merge, Output, Subset
     from nn.model.model import Model
-    from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset
     from nn.params import NNParams
 
 __all__ = [
@@ -32,9 +31,17 @@ _HOMES = {
     "data.datasets": ("DataSet", "MultiDataSet", "mini_batches"),
     "estimators": ("NNClassifier", "NNRegressor"),
     "formats": ("load_model",),
-    "model.graph": ("Graph",),
     "model.model": ("Model",),
-    "model.vertices": ("Dense", "ElementWise", "Embedding", "Input", "Merge", "Output", "Subset"),
+    "model.graph": (
+        "Graph",
+        "Dense",
+        "ElementWise",
+        "Embedding",
+        "Input",
+        "Merge",
+        "Output",
+        "Subset",
+    ),
     "params": ("NNParams",),
 }
 

@@ -3,7 +3,7 @@
 import subprocess
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import find_java
+from guagua_py.launch.private_zookeeper import find_java
 from sandbox.hdfs import START_SECONDS
 
 

@@ -10,8 +10,7 @@ from unittest import mock
 from guagua_py import Application, configure
 from guagua_py.launch import submit
 from guagua_py.launch.local.processes import ProcessLauncher
-from guagua_py.launch.zookeeper.java import JavaServer, resolve_jars
-from guagua_py.launch.zookeeper.private import find_classpath
+from guagua_py.launch.private_zookeeper import JavaServer, find_classpath, resolve_jars
 from guagua_py.storage import Storage
 from sandbox.hdfs import ARTIFACTS, DATA_NODE, NAME_NODE, Hdfs
 from sandbox.network import Network

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import JavaServer, find_java, resolve_jars
+from guagua_py.launch.private_zookeeper import JavaServer, find_java, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
 from sandbox.network import LOOPBACK, Host
 from sandbox.ports import reserved_port

@@ -3,7 +3,7 @@
 import getpass
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import JavaServer, resolve_jars
+from guagua_py.launch.private_zookeeper import JavaServer, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
 from sandbox import hdfs
 from sandbox.ports import reserved_port

@@ -8,7 +8,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import free_port
+from guagua_py.launch.private_zookeeper import free_port
 
 REALM = "GUAGUA.TEST"
 _SECONDS = 60

@@ -8,7 +8,7 @@ import zipfile
 from contextlib import suppress
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import JavaServer, find_java, free_port, resolve_jars
+from guagua_py.launch.private_zookeeper import JavaServer, find_java, free_port, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
 from sandbox.certificates import make_certificate
 from sandbox.hdfs import OPEN_TO_JERSEY, START_SECONDS, Hdfs, new_conf

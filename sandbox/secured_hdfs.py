@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from unittest.mock import patch
 
-from guagua_py.launch.zookeeper.java import free_port
+from guagua_py.launch.private_zookeeper import free_port
 from guagua_py.storage.hadoop_conf import write_site
 from sandbox.certificates import make_certificate
 from sandbox.hdfs import DATA_NODE, NAME_NODE, START_SECONDS, Hdfs

@@ -8,8 +8,8 @@ import urllib.request
 from pathlib import Path
 from unittest.mock import patch
 
+from guagua_py.launch.private_zookeeper import JavaServer
 from guagua_py.launch.spark.tasks import spark_home
-from guagua_py.launch.zookeeper.java import JavaServer
 from sandbox.ports import reserved_port
 
 _START_SECONDS = 180

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
-from guagua_py.launch.zookeeper.java import JavaServer, find_java, free_port, resolve_jars
+from guagua_py.launch.private_zookeeper import JavaServer, find_java, free_port, resolve_jars
 from guagua_py.storage.hadoop_conf import write_site
 from sandbox.hdfs import OPEN_TO_JERSEY, START_SECONDS, Hdfs, new_conf
 from sandbox.spark import LOOPBACK

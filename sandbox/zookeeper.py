@@ -4,8 +4,12 @@ import socket
 from collections.abc import Sequence
 from pathlib import Path
 
-from guagua_py.launch.zookeeper.java import JavaServer
-from guagua_py.launch.zookeeper.private import await_serving, find_classpath, start_server
+from guagua_py.launch.private_zookeeper import (
+    JavaServer,
+    await_serving,
+    find_classpath,
+    start_server,
+)
 from sandbox.network import LOOPBACK, Host
 from sandbox.ports import reserved_port
 

@@ -12,7 +12,7 @@ import torch
 import nn
 from guagua_py.errors import MachineError
 from nn.kernels.pytorch.kernel import TorchKernel
-from nn.training.job.worker_rows import WorkerRows
+from nn.training.job.worker import WorkerRows
 from tests.support.jobs import train
 from tests.support.processes import Running
 

@@ -11,19 +11,18 @@ from hypothesis import strategies as st
 
 import nn
 from guagua_py import configure
-from guagua_py.options import read_options
-from nn.data.store import sampling
+from guagua_py.config import read_options
+from nn.data import sampling
 from nn.kernels import KernelOptions, Rows, functions
-from nn.kernels.adam import AdamRule
-from nn.kernels.interface import LaneRound, Step, TrainState
-from nn.kernels.pytorch import batches, network
+from nn.kernels.interface import AdamRule, BatchStep, LaneRound, TrainState
 from nn.kernels.pytorch import device as devices
-from nn.kernels.pytorch.descent import Trainees
+from nn.kernels.pytorch import kernel as torch_kernel
+from nn.kernels.pytorch import network
+from nn.kernels.pytorch.kernel import LaneStates
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from nn.training.application import NNApplication
-from nn.training.optim import adagrad
-from nn.training.optim.descent import Descent, DescentOptions
+from nn.training.descent import Descent, DescentOptions, step_vectors
 from tests.support.networks import (
     HEADS,
     LOOKUPS,
@@ -110,7 +109,7 @@ def test_a_nan_reaches_the_loss(device, activation):
 
 @given(st.integers(0, 2**64 - 1), st.integers(1, 2**40), st.integers(0, 2**50))
 def test_the_device_draws_the_rows_that_the_host_does(device, seed, total, start):
-    drawn = batches.shuffled(seed, total, torch.arange(start, start + 200, device=device))
+    drawn = torch_kernel.shuffled(seed, total, torch.arange(start, start + 200, device=device))
     assert drawn.tolist() == sampling.shuffled(seed, total, start, 200).tolist()
 
 
@@ -130,19 +129,25 @@ class Lanes:
             table.flags.writeable = index.flags.writeable = False
             weights = draw_weights(self.program, place).astype(np.float32)
             average = weights[: self.program.dense_count].copy()
-            trainee = TrainState(
+            train_state = TrainState(
                 weights, {}, average, np.ones(self.program.level_count, np.float32)
             )
-            steps = [Step(Rows(table, index), place + n, 0.01, 0.05, 0.5) for n in range(6)]
-            self.rounds.append(LaneRound(place, trainee, steps, 3, 70 if place == 2 else 31, place))
+            steps = [BatchStep(Rows(table, index), place + n, 0.01, 0.05, 0.5) for n in range(6)]
+            self.rounds.append(
+                LaneRound(place, train_state, steps, 3, 70 if place == 2 else 31, place)
+            )
 
     def trained(self, device, places=range(COUNT)):
         """Returns each lane's weights, then its average, its squares, and its loss and weight."""
-        rounds = [self.rounds[n]._replace(trainee=copy.deepcopy(self.rounds[n][1])) for n in places]
+        rounds = [
+            self.rounds[n]._replace(train_state=copy.deepcopy(self.rounds[n][1])) for n in places
+        ]
         totals = kernel_of(self.program, device).train_lanes(rounds, self.RULE, self.COUNT, 30)
         return {
-            place: np.hstack([trainee.weights, trainee.average, trainee.level_squares, sums])
-            for (place, trainee, *_), sums in zip(rounds, totals, strict=True)
+            place: np.hstack(
+                [train_state.weights, train_state.average, train_state.level_squares, sums]
+            )
+            for (place, train_state, *_), sums in zip(rounds, totals, strict=True)
         }
 
 
@@ -163,17 +168,17 @@ def test_muon_takes_the_steps_of_the_reference(device):
     descent = Descent(
         options, program, "float32", "muon", "constant", 0.01, lanes.RULE.l1, 9, dense
     )
-    plain, trainee = NumpyKernel(program), copy.deepcopy(lane.trainee)
+    plain, train_state = NumpyKernel(program), copy.deepcopy(lane.train_state)
     for number, step in enumerate(lane.steps, lane.first_step):
         drawn = sampling.shuffled(lane.seed, len(step.rows.index), number * 31, 31)
         rows = Rows(step.rows.table, step.rows.index[drawn])
-        (sums,) = plain.gradients(plain.prepare(trainee.weights), [rows], step.seed)
-        trainee.weights[:dense], trainee.state = descent.step(
-            trainee.weights[:dense], sums[:dense], sums[-1], trainee.state, 2
+        (sums,) = plain.gradients(plain.prepare(train_state.weights), [rows], step.seed)
+        train_state.weights[:dense], train_state.state = descent.step(
+            train_state.weights[:dense], sums[:dense], sums[-1], train_state.state, 2
         )
-        adagrad.step_vectors(program, trainee, sums[:-2] * 31 / sums[-1], step.vector_rate)
-    assert abs(trainee.weights - lane.trainee.weights)[:dense].max() > 0.01
-    np.testing.assert_allclose(trained[: program.weight_count], trainee.weights, atol=1e-4)
+        step_vectors(program, train_state, sums[:-2] * 31 / sums[-1], step.vector_rate)
+    assert abs(train_state.weights - lane.train_state.weights)[:dense].max() > 0.01
+    np.testing.assert_allclose(trained[: program.weight_count], train_state.weights, atol=1e-4)
 
 
 def test_a_lane_whose_rows_weigh_nothing_takes_no_step(device):
@@ -186,7 +191,7 @@ def test_a_lane_whose_rows_weigh_nothing_takes_no_step(device):
 def test_steps_in_strips_are_the_whole_steps(device, monkeypatch):
     whole = Lanes().trained(device)
     monkeypatch.setattr(network, "STRIP_CELLS", 4000)
-    monkeypatch.setattr(batches, "CELLS_AT_ONCE", 8000)
+    monkeypatch.setattr(torch_kernel, "CELLS_AT_ONCE", 8000)
     strips = Lanes().trained(device)
     np.testing.assert_allclose(list(strips.values()), list(whole.values()), rtol=1e-4, atol=1e-5)
     assert not np.array_equal(strips[0], whole[0]), "both sides ran in the same strips"
@@ -218,10 +223,10 @@ def test_a_step_reads_nothing_back_and_uses_no_tensor_of_the_host():
     lanes, meta = Lanes(), torch.device("meta")
     program, first = replace(lanes.program, signs=lanes.program.penalised), lanes.rounds[0]
     on_meta = network.Network(program, meta, "float32", "bfloat16")
-    trainees = Trainees(on_meta, lanes.RULE, {1: first.trainee}, 2)
+    train_states = LaneStates(on_meta, lanes.RULE, {1: first.train_state}, 2)
     seeds, sizes = torch.zeros(2, dtype=torch.int64, device=meta), torch.ones(2, 1, device=meta)
     rows = torch.empty(2, 5, program.row_width, device=meta)
     strip = network.Strip(rows, seeds.new_zeros(2, 5))
-    trainees.step(first.steps[0], [strip, strip], seeds, sizes)
+    train_states.step(first.steps[0], [strip, strip], seeds, sizes)
     with pytest.raises(NotImplementedError, match="meta tensor"):
-        trainees.finish()
+        train_states.finish()

@@ -17,8 +17,7 @@ from bench.race import Result, check, fastest, peer, threads
 from nn import load_model
 from nn.data.columns import Batch
 from nn.kernels import Rows, make_kernel
-from nn.kernels.adam import AdamRule
-from nn.kernels.interface import Step, TrainState
+from nn.kernels.interface import AdamRule, BatchStep, TrainState
 from nn.model.compiler import draw_weights
 from nn.training.spec.hyperparameters import Hyperparameters
 
@@ -53,10 +52,10 @@ class Case:
         batches = np.random.default_rng(0).integers(len(table), size=shape)
         rule = AdamRule(hyper.learning_rate, 0.9, 0.2, hyper.l1, 0)
         rules = [rule._replace(is_muon=hyper.algorithm_of(n) == "muon") for n in range(shape[0])]
-        steps = [[Step(Rows(table, one), 0, rule.rate) for one in own] for own in batches]
-        trainees = [TrainState(draw_weights(program, 0).astype(np.float32), {}) for _ in steps]
+        steps = [[BatchStep(Rows(table, one), 0, rule.rate) for one in own] for own in batches]
+        train_states = [TrainState(draw_weights(program, 0).astype(np.float32), {}) for _ in steps]
         with ThreadPoolExecutor(cores) as pool:
-            elapsed = seconds(lambda: list(pool.map(kernel.train, trainees, rules, steps)))
+            elapsed = seconds(lambda: list(pool.map(kernel.train, train_states, rules, steps)))
         return elapsed / batches.size
 
     def save_for_pytorch(self, table: np.ndarray) -> None:

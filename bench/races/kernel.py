@@ -20,11 +20,11 @@ from bench.race import Result, check, fastest, peer, threads
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.kinds.number import Standard
 from nn.kernels import Rows, make_kernel
-from nn.kernels.adam import AdamRule
+from nn.kernels.interface import AdamRule
 from nn.model.compiler import compile_graph, draw_weights
 from nn.model.graph import Graph
+from nn.training.exact_sums import ExactSum, Grid
 from nn.training.job.shard import UNIT_ROWS, in_calls
-from nn.training.optim.exact import ExactSum, Grid
 
 PEERS = ("torch",)
 BATCHES, SMALL_BATCH, RATE = (512, 1024, 2048, 4096, 8192, 32768), 256, 0.001

@@ -3,23 +3,25 @@
 import time
 from functools import partial
 
-from guagua_py.config import Settings
+from guagua_py.config import Settings, read_options
 from guagua_py.coordination.admin import list_jobs
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import Procedure, Read, retry
+from guagua_py.coordination.protocol.effects import Procedure, Read, drive, retry
 from guagua_py.coordination.protocol.files import JobFiles, discard_versions, jobs_saved_beside
+from guagua_py.coordination.protocol.job import JobOptions
 from guagua_py.coordination.protocol.lease import lease_holders
 from guagua_py.coordination.protocol.lifecycle import read_job_plan, remove_znodes
-from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.coordination.protocol.ownership import log_in
 from guagua_py.coordination.protocol.znodes import Znodes
 from guagua_py.coordination.store import Get, Store
 from guagua_py.coordination.store.credentials import private_servers
 from guagua_py.errors import DeniedError, FormatError, GuaguaError, InputError
-from guagua_py.launch import registry
 from guagua_py.launch.roles import session
-from guagua_py.launch.roles.scratch import remove_scratch
-from guagua_py.options import read_options
+from guagua_py.launch.scratch import (
+    forget_unless_saved,
+    is_running_here,
+    registered_jobs,
+    remove_scratch,
+)
 from guagua_py.storage import Storage
 
 # A role that another scheduler starts holds no lease for a moment after it has made the job.
@@ -57,12 +59,12 @@ def clean(
 
     in_zookeeper = {name for name, _ in outcomes}
     lasting = None if servers in private_servers() else servers
-    orphans = [files for files, used in registry.registered_jobs().items() if used == lasting]
+    orphans = [files for files, used in registered_jobs().items() if used == lasting]
     orphans += jobs_saved_beside(output, storage, keys_too=bool(lasting)) if output else []
     for files in {files.spare: files for files in orphans}.values():
         if files.app_id in in_zookeeper or app_id not in (None, files.app_id):
             continue
-        if registry.is_running_here(files.app_id):
+        if is_running_here(files.app_id):
             outcomes.append((files.app_id, "kept: it is running"))
             continue
         remove_scratch(options.scratch_dir, files.app_id)
@@ -98,7 +100,7 @@ def _remove_files(files: JobFiles, storage: Storage, checkpoints: bool) -> str:
     for path in files.staged(storage) + (files.saved(storage) if checkpoints else []):
         storage.delete(path)
     files.discard_shared(storage)
-    registry.forget_unless_saved(files, storage)
+    forget_unless_saved(files, storage)
     return "".join(f"; its checkpoint {path} is kept" for path in files.saved(storage))
 
 
@@ -108,7 +110,7 @@ def _obstacles(
     """Returns each job in ZooKeeper with the reason, if any, why it must be kept."""
 
     def obstacle(name: str) -> str | None:
-        if registry.is_running_here(name):  # It may have resumed on other servers.
+        if is_running_here(name):  # It may have resumed on other servers.
             return "it is running"
         try:
             return drive(retry(lambda: _obstacle(name, storage, bool(app_id))), store, patience)

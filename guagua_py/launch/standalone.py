@@ -7,8 +7,7 @@ from typing import Any
 
 from guagua_py.api import Application, Listener, Plan
 from guagua_py.config import Settings
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import Procedure, call, retry
+from guagua_py.coordination.protocol.effects import Procedure, call, drive, retry
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import (
     DONE,
@@ -27,11 +26,9 @@ from guagua_py.coordination.store import ConflictError, OutageError, Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import MAX_WORKERS
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits
-from guagua_py.launch.registry import registered
 from guagua_py.launch.roles import make_role, session
-from guagua_py.launch.roles.scratch import lasting_scratch
-from guagua_py.launch.submit import announcer
-from guagua_py.launch.teardown import tear_down
+from guagua_py.launch.scratch import lasting_scratch, registered
+from guagua_py.launch.submit import announcer, tear_down
 from guagua_py.storage import Storage
 
 

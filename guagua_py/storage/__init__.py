@@ -12,13 +12,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
-from guagua_py.config import Settings
+from guagua_py.config import Settings, read_options
 from guagua_py.errors import BusyError, DeniedError, GuaguaError, InputError, file_error
-from guagua_py.options import read_options
 from guagua_py.storage.audience import Audience
-from guagua_py.storage.filesystem import INCOMPLETE, FileStatus, FileSystem
+from guagua_py.storage.filesystem import INCOMPLETE, FileStatus, FileSystem, LocalFileSystem
 from guagua_py.storage.hadoop_conf import TOKENS_VARIABLE, HdfsOptions, web_addresses
-from guagua_py.storage.local import LocalFileSystem
 from guagua_py.storage.paths import (
     HDFS_SCHEMES,
     OBJECT_SCHEMES,

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Annotated
 from xml.etree import ElementTree
 
+from guagua_py.config import read_secret
 from guagua_py.errors import InputError
-from guagua_py.secret import read_secret
 from guagua_py.storage.paths import locate
 
 HDFS_SECRET_VARIABLE = "GUAGUA_HDFS_SECRET"

@@ -1,24 +1,109 @@
-"""Finds which files a list of paths means, by Hadoop's rules."""
+"""Finds which files a list of paths and globs means, and their partitions, by Hadoop's rules."""
 
 import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from urllib.parse import unquote
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.filesystem import INCOMPLETE, FileStatus
-from guagua_py.storage.globs import alternatives, is_glob, name_pattern
-from guagua_py.storage.partitions import Partition, partition_of
 from guagua_py.storage.paths import absolute, canonical
+from guagua_py.values import split_outside_braces
 from guagua_py.wire import Json
+
+_MAX_ALTERNATIVES = 100_000
+_TOKEN = re.compile(r"\\.|\[[!^]?+\]?+(?:\\.|[^]\\])*\]|.", re.DOTALL)
+
+Partition = dict[str, str | None]
+
+_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 MAX_DEPTH = 32
 # Hadoop hides `_` and `.`. We also skip unfinished uploads, S3's folder markers and desktop files.
 _NOT_DATA = re.compile(
     r"[_.].*|.*\._COPYING_|.*_\$folder\$|~\$.*|.*~|Thumbs\.db|desktop\.ini", re.DOTALL
 )
+
+
+def is_glob(text: str) -> bool:
+    return re.search(r"[*?\[{\\]", text) is not None
+
+
+def alternatives(glob: str) -> list[str]:
+    """Returns globs without braces that together match the same. Braces may nest and hold `/`."""
+    done: list[str] = []
+    waiting = [glob]
+    while waiting:
+        one = waiting.pop()
+        if braces := _first_braces(one):
+            start, end = braces
+            choices = split_outside_braces(one[start + 1 : end], escapable=",{}")
+            waiting += [one[:start] + choice + one[end + 1 :] for choice in reversed(choices)]
+        else:
+            done.append(one)
+        if len(done) > _MAX_ALTERNATIVES:
+            raise ValueError(f"its braces make over {_MAX_ALTERNATIVES} paths")
+    return done
+
+
+def name_pattern(glob: str) -> re.Pattern[str]:
+    """Compiles a glob that has neither braces nor slashes."""
+    try:
+        return re.compile("".join(map(_translate, _TOKEN.findall(glob))), re.DOTALL)
+    except re.error as error:
+        raise ValueError(error.msg) from None
+
+
+def _first_braces(glob: str) -> tuple[int, int] | None:
+    opened = []
+    for token in _TOKEN.finditer(glob):
+        if token[0] == "{":
+            opened.append(token.start())
+        elif token[0] == "}" and opened:
+            start = opened.pop()
+            if not opened:
+                return start, token.start()
+    if opened:
+        raise ValueError("a { is not closed")
+    return None
+
+
+def _translate(token: str) -> str:
+    if token in ("[", "\\"):
+        raise ValueError("a [ is not closed" if token == "[" else "a backslash escapes nothing")
+    if not token.startswith("["):
+        return {"*": ".*", "?": "."}.get(token) or re.escape(token[-1])
+    is_negated = token[1] in "!^"
+    members = re.findall(r"\\.|.", token[1 + is_negated : -1], re.DOTALL)
+    inside = "".join(one if one == "-" else re.escape(one[-1]) for one in members)
+    return f"[^{inside}]" if is_negated else f"[{inside}]"
+
+
+def partition_of(named: str, below: Iterable[str]) -> Partition:
+    """Reads the partition folders that end the path `named`, and those among the folders below."""
+    upwards = (name for name in reversed(named.split("/")) if name not in ("", "."))
+    folders = [*reversed(list(itertools.takewhile(is_partition, upwards))), *below]
+    pairs = (folder.split("=", 1) for folder in folders if is_partition(folder))
+    return {_unescape(name): partition_value(_unescape(value)) for name, value in pairs}
+
+
+def partition_value(text: str) -> str | None:
+    return None if text == _NULL else text
+
+
+def is_partition(folder: str) -> bool:
+    return folder.find("=") > 0
+
+
+def _unescape(text: str) -> str:
+    # Arrow escapes the bytes of UTF-8, while Hive and Spark escape only ASCII.
+    try:
+        return unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        return unquote(text, "latin-1")
 
 
 @dataclass(frozen=True)

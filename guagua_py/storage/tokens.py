@@ -42,7 +42,7 @@ class _Token:
                 self.cancel(self.text)
 
 
-class Tokens:
+class DelegationTokens:
     """Holds a process's tokens, since each of its many clients would otherwise get its own."""
 
     def __init__(self) -> None:
@@ -104,5 +104,5 @@ def _key(address: str) -> str:
     return f"{address} {os.environ.get('KRB5CCNAME', '')}"
 
 
-TOKENS = Tokens()
+TOKENS = DelegationTokens()
 atexit.register(TOKENS.end)

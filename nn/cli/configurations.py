@@ -14,7 +14,7 @@ from guagua_py.values import quoted
 from guagua_py.wire import Json
 from nn.cli.console import shown
 from nn.cli.models import given_settings
-from nn.tools.advice import Advice
+from nn.tools.column_types import Advice
 from nn.tools.init import advise
 
 _WIDTH = 100

@@ -9,24 +9,21 @@ from typing import Any
 
 from rich.console import Console
 
-from guagua_py.config import Settings, read_entries
+from guagua_py.config import Settings, read_entries, read_options
 from guagua_py.coordination import admin
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import Procedure, retry
-from guagua_py.coordination.protocol.options import JobOptions
+from guagua_py.coordination.protocol.effects import Procedure, drive, retry
+from guagua_py.coordination.protocol.job import JobOptions
 from guagua_py.coordination.protocol.ownership import log_in
 from guagua_py.coordination.store.credentials import private_servers
 from guagua_py.errors import DeniedError, InputError, UnreachableError
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch import cleaning
 from guagua_py.launch.roles import session
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.audience import Audience
 from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table, stdout_failure
-from nn.cli.dashboard import show_live
-from nn.cli.watch import follow, print_lines
+from nn.cli.watch import follow, print_lines, show_live
 from nn.formats import model_bytes
 from nn.tools.inspect import job_inputs, job_model, job_status
 from nn.training.spec.keys import KEYS

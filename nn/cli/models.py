@@ -1,4 +1,4 @@
-"""Holds the commands that use or convert a model."""
+"""Holds the commands that use or convert a model, and prints what `evaluate` finds."""
 
 import importlib
 import logging
@@ -13,11 +13,12 @@ from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import canonical
 from guagua_py.values import TEXTS
+from guagua_py.wire import Json
 from nn.cli.console import print_json, print_table
-from nn.cli.figures import print_evaluation
-from nn.evaluation import figures, scoring
-from nn.evaluation.comparison import shortfall
+from nn.evaluation import scoring
+from nn.evaluation.comparison import result_of, shortfall
 from nn.evaluation.evaluation import Questions
+from nn.evaluation.figures import evaluate as evaluation_of
 from nn.evaluation.parity import require_parity
 from nn.evaluation.predictions import predictions, save_predictions, write_text
 from nn.formats import model_bytes, read_model
@@ -26,6 +27,93 @@ from nn.tools import calibration
 from nn.training.spec.keys import KEYS
 
 _FORMATS = {"eg": "encog", "onnx": "onnx", "pmml": "pmml"}
+
+
+def print_evaluation(report: Json) -> None:
+    print(f"rows  {report['rows']}")
+    for label, figures in report.get("labels", {"": report}).items():
+        _print_figures(label, figures)
+        if "weighted" in figures:
+            _print_figures(f"{label} weighted".strip(), figures["weighted"])
+        if found := figures.get("validation"):
+            title = f"against {found['rows']} validation rows"
+            _print_differences(title, "here", "validation", found["differences"])
+        if "groups" in figures:
+            keys = ["rows", *(key for key in _numbers(figures) if key != "threshold")]
+            rows = ([name, *map(one.get, keys)] for name, one in figures["groups"].items())
+            print()
+            print_table([["group", *keys], *rows])
+            _print_group_rates(figures)
+        for side in ("champion", "compare"):
+            if side in figures:
+                print_comparison(figures[side])
+    if moved := {name: report["drift"][name] for name in report["drifted"]}:
+        rows = ([name, psi, report["unseen"].get(name)] for name, psi in moved.items())
+        print()
+        print_table([["drifted", "psi", "unseen"], *sorted(rows, key=lambda row: -row[1])])
+
+
+def print_comparison(found: Json) -> None:
+    for key in ("figures", "weighted"):
+        if key in found:
+            title = f"{'weighted, ' * (key == 'weighted')}on {found['rows']} rows"
+            _print_differences(title, "model", found["name"], found[key])
+    if swaps := dict(found.get("swap_set", {})):
+        title = f"reviewing {swaps.pop('review_rate'):.1%}"
+        print()
+        print_table([[title, *swaps["both"]], *([key, *x.values()] for key, x in swaps.items())])
+
+
+def _print_differences(title: str, own: str, other: str, differences: Json) -> None:
+    rows = ([name, *one.values(), result_of(name, one)] for name, one in differences.items())
+    print()
+    print_table([[title, own, other, "difference", "low", "high", ""], *rows])
+
+
+def _print_group_rates(figures: Json) -> None:
+    title = f"{'weighted, ' * ('weighted' in figures)}above {figures.get('threshold', 0):.6g}"
+    for key in figures.get("rates", ()):
+        rates = {n: one.get("weighted", one)["rates"][key] for n, one in figures["groups"].items()}
+        rows = ([name, *one.values()] for name, one in rates.items())
+        print()
+        print_table([[title, "rows", key, "low", "high", "ratio to lowest"], *rows])
+
+
+def _print_decisions(figures: Json) -> None:
+    if rates := figures.get("rates"):
+        print()
+        print_table([["", *rates["flag_rate"]], *([key, *x.values()] for key, x in rates.items())])
+    if cost := figures.get("cost"):
+        keys = "threshold", "flag_rate", "total", "low", "high"
+        rules = {
+            "review nothing": {"flag_rate": 0, "total": cost["without"]},
+            "given cut-off": cost["given"],
+            "best cut-off": cost,
+            "score * miss > review": cost["expected"],
+        }
+        print()
+        print_table([["cost", *keys], *([name, *map(x.get, keys)] for name, x in rules.items())])
+
+
+def _numbers(figures: Json) -> Json:
+    numbers = ((key, one) for key, one in figures.items() if key != "cost")
+    return {key: one for key, one in numbers if one is None or isinstance(one, float)}
+
+
+def _print_figures(title: str, figures: Json) -> None:
+    print(f"\n{title}:" if title else "")
+    print_table(_numbers(figures).items())
+    if quantiles := figures.get("quantiles"):
+        print()
+        print_table([list(quantiles[0]), *(list(row.values()) for row in quantiles)])
+    if figures.get("auc") is not None:
+        print()
+        print_table([list(figures["gains"][0]), *(list(row.values()) for row in figures["gains"])])
+    if 0 < len(classes := figures.get("classes", ())) <= 30 and figures["accuracy"] is not None:
+        print()
+        rows = ([name, *row] for name, row in zip(classes, figures["confusion"], strict=True))
+        print_table([["actual \\ predicted", *classes], *rows])
+    _print_decisions(figures)
 
 
 def given_settings(arguments: Namespace) -> Settings:
@@ -63,14 +151,14 @@ def questions(arguments: Namespace, storage: Storage) -> Questions:
 
 def evaluate(arguments: Namespace) -> None:
     settings, storage, model = load(arguments)
-    report = figures.evaluate(model, arguments.input, settings, questions(arguments, storage))
+    report = evaluation_of(model, arguments.input, settings, questions(arguments, storage))
     (print_json if arguments.json else print_evaluation)(report)
     for text in filter(None, map(shortfall, report.get("labels", {"": report}).values())):
         logging.getLogger("guagua").warning(text)
 
 
 def report(arguments: Namespace) -> None:
-    from nn.evaluation.report.page import ReportWriter
+    from nn.evaluation.report import ReportWriter
 
     settings, storage, model = load(arguments)
     asked = questions(arguments, storage)
@@ -103,7 +191,7 @@ def export(arguments: Namespace) -> None:
 
 
 def import_shifu(arguments: Namespace) -> None:
-    from nn.formats.shifu.model_set import read_model_set
+    from nn.formats.shifu import read_model_set
 
     storage = Storage(Settings(FRAMEWORK_KEYS, read_entries(None, arguments.flags)))
     model, properties, notes = read_model_set(storage, arguments.folder)

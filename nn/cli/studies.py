@@ -11,7 +11,7 @@ from guagua_py.values import TEXTS
 from guagua_py.wire import Json
 from nn.cli.configurations import amended
 from nn.cli.console import print_json, print_table
-from nn.cli.figures import print_comparison
+from nn.cli.models import print_comparison
 from nn.cli.training import job_settings
 
 _USUAL_TRIALS = 30

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from guagua_py.wire import Array
-from nn.data.store.sampling import mix
+from nn.data.sampling import mix
 
 BUCKETS, FIRST_PIECE = 1 << 20, 1 << 19
 """Words and their pairs fall in the lower half of the buckets, and pieces in the upper."""

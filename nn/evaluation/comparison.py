@@ -13,9 +13,8 @@ from dataclasses import replace
 import numpy as np
 
 from guagua_py.wire import Array, Json
-from nn.evaluation.metrics import LOWER_IS_BETTER, defined, error_metric
+from nn.evaluation.metrics import LOWER_IS_BETTER, Ranking, defined, error_metric, tie_groups
 from nn.evaluation.outcomes import Outcomes
-from nn.evaluation.ranking import Ranking, tie_groups
 
 log = logging.getLogger("guagua")
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.evaluation.comparison import DEVIATIONS, margin_of_rows
-from nn.evaluation.metrics import defined
+from nn.evaluation.metrics import defined, tie_groups
 from nn.evaluation.outcomes import Outcomes
-from nn.evaluation.ranking import tie_groups
 
 USUAL_THRESHOLD = 0.5
 RATES = "flag_rate", "false_positive_rate", "false_negative_rate"

@@ -18,14 +18,12 @@ from nn.data.columns import Batch, Coded, as_number, listed
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.category import FEW_LEVELS
 from nn.data.profile.levels import MAX_CATEGORIES
-from nn.data.profile.sample import Draws, Sample
-from nn.data.read.bad_rows import no_good_rows
+from nn.data.read.reader import no_good_rows
 from nn.data.read.source import kept_column
-from nn.data.store.sampling import seed_of
+from nn.data.sampling import Draws, Sample, seed_of
 from nn.evaluation.decisions import USUAL_THRESHOLD
 from nn.evaluation.drift import UnknownCells, drifts_of
-from nn.evaluation.outcomes import Outcomes
-from nn.evaluation.pool import Pool
+from nn.evaluation.outcomes import Outcomes, Pool
 from nn.evaluation.scoring import ScoredRows, ScoredTable
 from nn.model.model import Model
 

@@ -10,7 +10,7 @@ from nn.data.columns import Batch
 from nn.evaluation.metrics import error_metric
 from nn.evaluation.outcomes import Outcomes
 from nn.model.model import Model
-from nn.model.probe import Probe
+from nn.model.reasons import Probe
 
 _SHUFFLES = 3
 _MOST_COLUMNS = 1000

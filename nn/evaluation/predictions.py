@@ -18,7 +18,7 @@ from guagua_py.storage.paths import canonical
 from guagua_py.wire import Array
 from nn.data.columns import Batch
 from nn.data.encode.encoder import Target
-from nn.data.store.spool import Spool, Spooled, read_spooled
+from nn.data.spool import Spool, Spooled, read_spooled
 from nn.evaluation.drift import UnknownCells
 from nn.evaluation.outcomes import predicted_classes
 from nn.evaluation.scoring import ScoredRows, ScoredTable

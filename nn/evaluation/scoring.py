@@ -18,13 +18,13 @@ from guagua_py.wire import Array
 from nn.data.columns import Batch, Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
+from nn.data.exchange import ComputedColumns
 from nn.data.history.stage import Compute, Deal, Part, Stage
-from nn.data.read.bad_rows import BadRows, require_allowed
 from nn.data.read.preview import preview_table
+from nn.data.read.reader import BadRows, require_allowed
 from nn.data.read.schema import scoring_table
 from nn.data.read.source import Source
 from nn.data.read.table import Table
-from nn.data.store.exchange import ComputedColumns
 from nn.evaluation.drift import UnknownCells
 from nn.formats import model_file
 from nn.model.events import NO_HISTORY, events_in, patterns_of, reading_options

@@ -15,9 +15,8 @@ from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.number import Standard
 from nn.kernels.functions import LEAK
 from nn.kernels.operations import Affine, Program
-from nn.model.graph import Graph
+from nn.model.graph import Dense, Graph, Input, Output, Vertex
 from nn.model.model import Model
-from nn.model.vertices import Dense, Input, Output, Vertex
 
 _NAMES = {
     "linear": "Linear",

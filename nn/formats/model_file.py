@@ -14,7 +14,7 @@ from nn.data.encode.field import Field
 from nn.data.history.spec import History
 from nn.model.graph import Graph
 from nn.model.model import Model
-from nn.model.record import Record
+from nn.model.scorer import Record
 
 FORMAT = "guagua-nn model"
 FORMAT_VERSION, _CALIBRATED_VERSION = 4, 3

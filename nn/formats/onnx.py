@@ -12,7 +12,7 @@ from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingStep
 from nn.data.encode.kinds.category import Levels
 from nn.formats.portable import (
     ascii_lower,
@@ -23,7 +23,16 @@ from nn.formats.portable import (
     require_no_text,
 )
 from nn.kernels.functions import LARGEST_EXPONENT, LEAK
-from nn.kernels.operations import Affine, Combine, Embed, Feature, Join, Operation, Read, Slice
+from nn.kernels.operations import (
+    Affine,
+    Combine,
+    Concat,
+    Embed,
+    Feature,
+    Operation,
+    ReadInputs,
+    Slice,
+)
 from nn.model.model import Model
 
 # onnxruntime reports to Microsoft from its import on, unless this is set.
@@ -124,7 +133,7 @@ class _Graph:
         shared = {
             place: self.node("Concat", *(self._expand(f, columns) for f in op.features), axis=1)
             for place, op in enumerate(program.operations)
-            if isinstance(op, Read)
+            if isinstance(op, ReadInputs)
         }
         bags = []
         for weights in self._model.bags.astype(self._model.precision):
@@ -183,7 +192,7 @@ class _Graph:
         factors = self.node("Div", given, np.array(target.usual_exposure, float))
         return self.node("Where", is_valid, self.node("Mul", values, factors), np.array(np.nan))
 
-    def _step(self, step: Step) -> str:
+    def _step(self, step: EncodingStep) -> str:
         """Returns the column that the step makes, as a matrix."""
         if isinstance(step, Levels):
             return self._lookup(step)
@@ -252,7 +261,7 @@ class _Graph:
                 return self._activate(op, sums)
             case Embed():
                 return self.node("GatherND", matrix, self._index(sources[op.column]))
-            case Join():
+            case Concat():
                 return self.node("Concat", *sources, axis=1)
             case Slice(first=first, width=width):
                 return self.node("Slice", sources[0], *map(_int64s, (first, first + width, 1)))

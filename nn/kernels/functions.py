@@ -1,7 +1,9 @@
-"""Defines activations, losses and dropout in NumPy, as the reference for `c/functions.h`."""
+"""Defines activations, losses, dropout and Muon's direction in NumPy, as the reference for C."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -11,6 +13,8 @@ LEAK = 0.01
 PLACE_SEED = 0x632BE5AB
 TINY = 1e-15
 LARGEST_EXPONENT = 30
+
+_TURNS, _POLYNOMIAL = 4, (3.4445, -4.775, 2.0315)
 
 
 def sigmoid(z: Array) -> Array:
@@ -122,3 +126,25 @@ def dropout_scales(rate: float, seed: int, place: int, numbers: Array, units: in
     hashes = (hashes ^ (hashes >> 16)) * np.uint32(0x85EBCA6B)
     hashes = (hashes ^ (hashes >> 13)) * np.uint32(0xC2B2AE35)
     return ((hashes >> 16) >= int(np.float32(rate) * 65536)) / (1 - rate)
+
+
+def direction(gradient: Any) -> Any:
+    """Brings the singular values near 1 by Newton and Schulz's iteration, as muon.h does.
+
+    A layer then learns in all directions at once, where Adam follows the few strongest. The result
+    is scaled to the usual size of Adam's steps, so that both rules take one learning rate.
+    """
+    rows, columns = gradient.shape[-2:]
+    wide = gradient if rows <= columns else gradient.swapaxes(-1, -2)
+    wide = wide / (_norm(wide) + 1e-15)
+    wide = wide / (_norm(wide @ wide.swapaxes(-1, -2)) ** 0.5 + 1e-15)
+    first, third, fifth = _POLYNOMIAL
+    for _ in range(_TURNS):
+        gram = wide @ wide.swapaxes(-1, -2)
+        wide = first * wide + (third * gram + fifth * gram @ gram) @ wide
+    scale = 0.2 * math.sqrt(max(rows, columns))
+    return scale * (wide if rows <= columns else wide.swapaxes(-1, -2))
+
+
+def _norm(matrices: Any) -> Any:
+    return ((matrices * matrices).sum((-1, -2)) ** 0.5)[..., None, None]

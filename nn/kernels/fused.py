@@ -19,11 +19,10 @@ from typing import Any
 import numpy as np
 
 from guagua_py.wire import Array, Arrays
-from nn.kernels.adam import Adam, AdamRule
 from nn.kernels.functions import PLACE_SEED
-from nn.kernels.interface import Rows, Step, TrainState
+from nn.kernels.interface import AdamRule, AdamStruct, BatchStep, Rows, TrainState
 from nn.kernels.library import INSTRUCTION_SETS, checked, load_library, narrowed, pointer
-from nn.kernels.operations import Feature, Join, Program, Read
+from nn.kernels.operations import Concat, Feature, Program, ReadInputs
 
 MAX_DEPTH = 64
 _ACTIVATIONS = ("linear", "sigmoid", "tanh", "relu", "leaky_relu", "swish", "softmax", "exp")
@@ -77,11 +76,13 @@ class _Rows(Structure):
 def _sources(program: Program) -> tuple[Sequence[Feature], Sequence[int]] | None:
     """Returns the features and then the embeddings' places, if the layers read just those."""
     before = program.operations[: len(program.operations) - len(program.path)]
-    places = list(before[-1].sources) if isinstance(before[-1], Join) else [len(before) - 1]
-    if sorted(places) != list(range(len(before) - isinstance(before[-1], Join))):
+    places = list(before[-1].sources) if isinstance(before[-1], Concat) else [len(before) - 1]
+    if sorted(places) != list(range(len(before) - isinstance(before[-1], Concat))):
         return None
     first = before[places[0]]
-    features, places = (first.features, places[1:]) if isinstance(first, Read) else ((), places)
+    features, places = (
+        (first.features, places[1:]) if isinstance(first, ReadInputs) else ((), places)
+    )
     return (features, places) if set(places) == set(program.embeddings) else None
 
 
@@ -164,18 +165,20 @@ class FusedKernel:
         Returns the weights, Adam's state, and the sums of the loss and of the rows' weight.
         """
         start = narrowed(weights, self._program.weight_count)
-        trainee = TrainState(start.copy(), state)
-        totals = self.train(trainee, rule, [Step(rows, seed, rule.rate) for rows, seed in batches])
+        train_state = TrainState(start.copy(), state)
+        totals = self.train(
+            train_state, rule, [BatchStep(rows, seed, rule.rate) for rows, seed in batches]
+        )
         with np.errstate(invalid="ignore"):
-            return weights + (trainee.weights - start), trainee.state, totals
+            return weights + (train_state.weights - start), train_state.state, totals
 
-    def train(self, trainee: TrainState, rule: AdamRule, steps: Sequence[Step]) -> Array:
+    def train(self, train_state: TrainState, rule: AdamRule, steps: Sequence[BatchStep]) -> Array:
         """Takes the steps in place, and returns the sums of the loss and of the rows' weight.
 
         The loop is in C because, at a batch of 256, a return to Python costs more than a step.
         """
         program, totals = self._program, np.zeros(2)
-        adam = Adam(rule, trainee.state, program.penalised, program.dense_count)
+        adam = AdamStruct(rule, train_state.state, program.penalised, program.dense_count)
         paces = (_Step(s.rate, s.vector_rate, s.share, s.seed + self._seed_shift) for s in steps)
         self._descend(
             self._network,
@@ -183,13 +186,15 @@ class FusedKernel:
             *self._inputs([step.rows for step in steps]),
             (_Step * len(steps))(*paces),
             byref(adam),
-            _floats(trainee.weights, program.weight_count),
-            None if trainee.average is None else _floats(trainee.average, program.dense_count),
-            _floats(trainee.level_squares, program.level_count),
+            _floats(train_state.weights, program.weight_count),
+            None
+            if train_state.average is None
+            else _floats(train_state.average, program.dense_count),
+            _floats(train_state.level_squares, program.level_count),
             None if program.signs is None else _floats(program.signs, program.weight_count),
             pointer(totals),
         )
-        trainee.state = adam.state()
+        train_state.state = adam.state()
         return totals
 
     def forward(self, prepared: Any, rows: Rows) -> Array:

@@ -60,7 +60,7 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Read(Operation):
+class ReadInputs(Operation):
     features: tuple[Feature, ...]
 
     def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
@@ -115,7 +115,7 @@ class Embed(Operation):
 
 
 @dataclass(frozen=True)
-class Join(Operation):
+class Concat(Operation):
     def forward(self, inputs: Sequence[Array], weights: Array) -> Array:
         return np.hstack(inputs)
 
@@ -274,7 +274,8 @@ class Program:
     def layers(self) -> tuple[Affine, ...] | None:
         """Returns the dense layers, if they form one path from one input to one output."""
         is_path = (
-            isinstance(self.operations[0], Read) and len(self.path) == len(self.operations) - 1
+            isinstance(self.operations[0], ReadInputs)
+            and len(self.path) == len(self.operations) - 1
         )
         return self.path if is_path and self.path else None
 

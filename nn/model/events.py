@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from guagua_py.config import Settings
+from guagua_py.config import Settings, read_options
 from guagua_py.keys import FRAMEWORK_KEYS
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.values import TEXTS
 from guagua_py.wire import Array
@@ -18,11 +17,10 @@ from nn.data.history.coverage import Coverage
 from nn.data.history.stage import Part
 from nn.data.history.tables import as_read, event_table, label_fields
 from nn.data.history.windows import history_of
-from nn.data.keys import DIALECT_KEYS, ENCODING_KEYS, INPUT_KEYS, LABEL_KEYS
-from nn.data.read.bad_rows import BadRows
 from nn.data.read.frames import column_names, to_batch
-from nn.data.read.options import InputOptions
+from nn.data.read.options import DIALECT_KEYS, ENCODING_KEYS, INPUT_KEYS, LABEL_KEYS, InputOptions
 from nn.data.read.preview import preview_table
+from nn.data.read.reader import BadRows
 from nn.model.scorer import Scorer
 
 NO_HISTORY = "none"

@@ -1,4 +1,4 @@
-"""Splits a score's distance from the base rate among the columns, much as Shapley values do.
+"""Scores rows as if one column held other values, and from that explains each score.
 
 A column's effect is the mean of what its value adds to a typical row, and of what the row loses
 without it. That is its Shapley value while columns interact in pairs at most. Whatever is left of
@@ -6,6 +6,8 @@ the row's distance goes to the columns whose two figures differ, since those are
 interact. Last, each column's effect is measured from its mean effect, and not from a typical cell.
 """
 
+from collections import defaultdict
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -15,7 +17,7 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, Coded, listed, one_cell, spell
 from nn.data.encode.encoder import Target
 from nn.data.spellings import Categories
-from nn.model.probe import Encoded, Probe
+from nn.kernels import Rows
 from nn.model.scorer import Scorer, with_odds
 
 _ROWS_AT_ONCE = 8192
@@ -26,6 +28,104 @@ _QUANTILES = np.linspace(0.05, 0.95, 10)
 _TYPICAL_SHARE = 0.05
 _UNSEEN = "\0"
 _centres: WeakKeyDictionary[Scorer, list[Array]] = WeakKeyDictionary()
+
+
+class Encoded(NamedTuple):
+    batch: Batch
+    """This has the derived columns too."""
+    rows: Array
+
+
+class Probe:
+    """Keeps the encoded rows, so that a wide table is encoded once and not for each column."""
+
+    def __init__(self, model: Scorer) -> None:
+        self.model, encoder = model, model.encoder
+        self._places: dict[str, list[int]] = defaultdict(list)
+        self._shared: set[int] = set()
+        self.derived: dict[str, list[str]] = defaultdict(list)
+        """This names what is derived from each column."""
+        for place, step in enumerate(encoder.inputs):
+            for column in (sources := encoder.sources(step)):
+                self._places[column].append(place)
+            self._shared |= {place} if len(sources) > 1 else set()
+        for name, step in encoder.derived.items():
+            for column in encoder.sources(step):
+                self.derived[column].append(name)
+
+    def encode(self, batch: Batch) -> Encoded:
+        batch = self.model.encoder.derive(batch, self.model.precision)
+        return Encoded(batch, self.model.encoder.encode(batch, self.model.precision))
+
+    def outputs(self, rows: Array, chosen: Array | None = None) -> list[Array]:
+        """Returns each label's outputs, as `Model.score` gives them."""
+        index = np.arange(len(rows)) if chosen is None else chosen
+        return [x for _, x in self.model.by_target(self.model.score_encoded(Rows(rows, index)))]
+
+    def outputs_with(self, encoded: Encoded, column: str, cells: Array | Coded) -> list[Array]:
+        """Returns the outputs with other cells in one column. A lone row is repeated for each."""
+        (batch, rows), places = encoded, self._places[column]
+        count = len(cells.codes if isinstance(cells, Coded) else cells)
+        rows = rows.repeat(count, axis=0) if len(rows) == 1 else rows
+        own = rows[:, places]
+        self._encode(rows, places, batch, {column: cells}, column)
+        outputs = self.outputs(rows)
+        rows[:, places] = own
+        return outputs
+
+    def outputs_as(
+        self, encoded: Encoded, column: str, lone: Encoded, chosen: Array
+    ) -> list[Array]:
+        """Returns some rows' outputs with a lone row's cell, whose encoding mostly carries over."""
+        (batch, rows), places = encoded, self._places[column]
+        own, rows[:, places] = rows[:, places], lone.rows[:, places]
+        if shared := [place for place in places if place in self._shared]:
+            cell = Batch(1, {column: lone.batch.columns[column]})
+            self._encode(rows, shared, batch, _repeated(cell, len(rows)), column)
+        outputs = self.outputs(rows, chosen)
+        rows[:, places] = own
+        return outputs
+
+    def outputs_across(self, lone: Encoded, column: str, shares: Array) -> list[Array]:
+        """Returns outputs with a column's inputs at these quantiles, as its encoding suggests."""
+        rows = lone.rows.repeat(len(shares), axis=0)
+        for feature in self.model.encoder.features:
+            if feature.column in self._places[column] and feature.kind != "level":
+                z_scores = (shares - 0.5) * 12**0.5
+                rows[:, feature.column] = (
+                    shares * feature.size if feature.kind == "ramp" else z_scores
+                )
+        return self.outputs(rows)
+
+    def _encode(
+        self,
+        rows: Array,
+        places: list[int],
+        batch: Batch,
+        given: dict[str, Array | Coded],
+        column: str,
+    ) -> None:
+        """Encodes these places anew, and derives only what they read."""
+        encoder, changed = self.model.encoder, Batch(len(rows), given)
+
+        def provide(names: tuple[str, ...]) -> None:
+            for name in (name for name in names if name not in given):
+                if name in self.derived[column]:
+                    provide((step := encoder.derived[name]).columns)
+                    given[name] = step.apply(changed).astype(self.model.precision)
+                else:
+                    given.update(
+                        _repeated(Batch(batch.rows, {name: batch.columns[name]}), len(rows))
+                    )
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            for place in places:
+                provide(encoder.inputs[place].columns)
+                rows[:, place] = encoder.inputs[place].apply(changed)
+
+
+def _repeated(batch: Batch, rows: int) -> dict[str, Array | Coded]:
+    return (batch if batch.rows == rows else batch.select(np.zeros(rows, int))).columns
 
 
 class Reasons:

@@ -1,9 +1,9 @@
-"""Holds the preprocessing, the network and its weights, and scores parsed rows."""
+"""Holds the preprocessing, the network, its weights and its record, and scores parsed rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 
@@ -19,10 +19,44 @@ from nn.kernels import Kernel, Rows, make_kernel
 from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
-from nn.model.record import Record
 
 _ROWS_AT_ONCE = 1 << 15
 _FIRST_ROW = np.zeros(1, np.int64)
+
+
+class Lineage(TypedDict, total=False):
+    fingerprints: dict[str, str]
+    """Each part has a hash of its set of rows."""
+    parent: str
+    """This is the SHA-256 of the model that the job started from."""
+
+
+class Record(Lineage, total=False):
+    """Any entry may be absent: an imported model has none, and an earlier release wrote fewer."""
+
+    release: str
+    rows: dict[str, int]
+    files: list[list[Any]]
+    """Each has its name and its size."""
+    snapshots: dict[str, Json]
+    recipe: Json
+    """These are the job's `Hyperparameters`."""
+    monotone: dict[str, int]
+    event_time: str | None
+    last_event: float
+    hold_out: Json
+    history: list[list[Any]]
+    """Each validation has its iteration, the training error and the validation error."""
+    best_iteration: int | None
+    best: float | None
+    validation: Json
+    base_rate: list[float]
+    is_base_rate: bool
+    distributions: dict[str, Json]
+    scores: Json
+    """This is the distribution of the validation rows' scores."""
+    calibration: Json
+    timing: Json
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,8 +32,8 @@ from nn.evaluation.outcomes import predicted_classes
 from nn.formats import model_file, read_model
 from nn.model.events import NO_HISTORY
 from nn.model.model import Model
+from nn.spark.datasets import qualified, staged_job
 from nn.spark.history import INPUTS, as_lists, column_named, with_history
-from nn.spark.staging import qualified, staged_job
 from nn.training.application import NNApplication
 from nn.training.in_process import train_table
 

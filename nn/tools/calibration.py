@@ -8,7 +8,7 @@ from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.wire import Json
-from nn.data.read.bad_rows import no_good_rows
+from nn.data.read.reader import no_good_rows
 from nn.evaluation.evaluation import Measure, Sides
 from nn.evaluation.outcomes import Outcomes
 from nn.evaluation.predictions import require_output

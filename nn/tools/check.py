@@ -16,7 +16,7 @@ from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
 from nn.data.encode.kinds import TEXT
 from nn.data.history.choice import history_hint
-from nn.data.profile.sample import Sample
+from nn.data.sampling import Sample
 from nn.tools.column_checks import preview, strength, suspicion
 from nn.tools.study.parts import even_starts
 from nn.training.application import NNApplication

@@ -3,26 +3,30 @@
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
+from guagua_py.config import Settings, read_options
 from guagua_py.errors import InputError
 from nn.data.cells import DURATION, CellRules, with_formats
 from nn.data.columns import Vocabulary, listed
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER
-from nn.data.read.bad_rows import BadRows, Tally
-from nn.data.read.guessing import MISSING_MARKERS
-from nn.data.read.options import class_entry
+from nn.data.read.options import InputOptions, class_entry
 from nn.data.read.preview import Preview
-from nn.data.read.reader import CellType
+from nn.data.read.reader import BadRows, CellType, Guess, Tally
+from nn.data.read.sampled import Excerpt, excerpt_of
 from nn.data.read.schema import is_index, numbered, require_flat
+from nn.data.read.table import Table
+from nn.data.read.text import MISSING_MARKERS
 from nn.data.spellings import amount, currencies
 from nn.data.time_formats import choice_among, find_formats
 from nn.data.times import ISO
-from nn.tools.advice import Advice
-from nn.tools.identifiers import is_free_text, is_key
+from nn.tools.column_checks import is_free_text, is_key
+
+CELLS_READ = 2_000_000
 
 _STRAY_SHARE = 0.02
 _MOST_CODES = 20
@@ -40,6 +44,58 @@ _AMOUNT = re.compile(r"[-+($€£¥\u2212 ]*\d[\d.,' \u00a0\u202f]*[%$€£¥)\-
 
 _Cells = dict[str, Counter[str]]
 """This counts the rows of each text in each column."""
+
+
+@dataclass
+class Advice:
+    """Collects the settings that `init` proposes, and what it warns of."""
+
+    settings: Settings
+    """These are the given settings, with the guesses so far as their defaults."""
+    guesses: dict[str, Guess] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    """These are the doubts that the user has to settle."""
+    hints: list[str] = field(default_factory=list)
+    """These point to settings that may give a better model."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """This says of each column that the guesses ignore why it can be no input."""
+    basis: str = ""
+    """This says how much of the table was read."""
+
+    @property
+    def options(self) -> InputOptions:
+        return read_options(InputOptions, self.settings)
+
+    @property
+    def warnings(self) -> list[str]:
+        left_out = (f"Column {name} {why}. It is left out." for name, why in self.left_out.items())
+        return [*self.notes, *left_out]
+
+    def leave_out(self, name: str, reason: str) -> None:
+        """Proposes to ignore the column, or only notes it if the user has chosen the inputs."""
+        if self.settings.is_given("input.ignore") or self.settings.is_given("input.features"):
+            return self.doubt(name, reason)
+        self.left_out[name] = reason
+
+    def doubt(self, name: str, reason: str) -> None:
+        self.notes.append(f"Column {name} {reason}. Consider guagua.input.ignore.")
+
+    def propose_ignoring(self) -> None:
+        lines = (f"Column {name} {reason}." for name, reason in self.left_out.items())
+        self.propose("input.ignore", list(self.left_out), "\n".join(lines))
+
+    def propose(self, key: str, value: Any, reason: str) -> None:
+        if value != [] and not self.settings.is_given(key):
+            self.guesses[key] = Guess(value, reason)
+            self.settings = self.settings.with_defaults({key: value})
+
+    def amend(self, key: str, text: str | None, reason: str) -> None:
+        """Proposes a value that takes in the given one, if there is one."""
+        self.guesses[key] = Guess(text, reason)
+        self.settings = self.settings.with_values({key: text})
+
+    def excerpt(self, preview: Preview, table: Table, bad_rows: BadRows) -> Excerpt:
+        return excerpt_of(self.options, preview, table, bad_rows, CELLS_READ)
 
 
 def type_columns(advice: Advice, preview: Preview) -> None:

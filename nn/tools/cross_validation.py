@@ -14,7 +14,7 @@ from guagua_py.wire import Json
 from nn.data.columns import Batch
 from nn.evaluation.predictions import prediction_frame, save_frames
 from nn.model.model import Model
-from nn.tools.study.jobs import Study, StudyJob, open_study
+from nn.tools.study import Study, StudyJob, open_study
 from nn.tools.study.parts import Folds
 from nn.tools.study.rows import typed
 
@@ -35,8 +35,8 @@ def cross_validate(
         raise InputError(
             "--keep copies columns to the out-of-fold scores. Name their file with -o."
         )
-    parting = Folds(folds, group, count_in_time=folds + 1)
-    with open_study(settings, parting, "cross-validate", output, keep) as study:
+    cut = Folds(folds, group, count_in_time=folds + 1)
+    with open_study(settings, cut, "cross-validate", output, keep) as study:
         tested = range(bool(study.rows.time), len(study.rows.sizes))
         jobs = [StudyJob(f"Fold {n}/{len(tested)}", [part]) for n, part in enumerate(tested, 1)]
         models = dict(zip(tested, study.train(jobs), strict=True))

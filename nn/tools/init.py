@@ -17,20 +17,17 @@ from nn.data.encode.kinds.category import is_identifier
 from nn.data.encode.labels import fit_target, label_counts, stray_labels
 from nn.data.history.choice import history_hint
 from nn.data.profile.levels import LevelSummary
-from nn.data.profile.sample import Sample
 from nn.data.profile.statistics import Statistics
-from nn.data.read.bad_rows import Tally, no_good_rows
 from nn.data.read.options import class_entry
 from nn.data.read.preview import Preview, guess_settings, preview_files, select
-from nn.data.read.reader import CellType
+from nn.data.read.reader import CellType, Tally, no_good_rows
 from nn.data.read.sampled import with_column_types, with_time_formats
 from nn.data.read.schema import NoInputsError, training_table
 from nn.data.read.table import Table
 from nn.data.read.table_files import TABLE_PREFIX, find_files
-from nn.tools.advice import Advice
-from nn.tools.column_checks import Suspicion, suspicion
-from nn.tools.column_types import type_columns
-from nn.tools.identifiers import why_codes
+from nn.data.sampling import Sample
+from nn.tools.column_checks import Suspicion, suspicion, why_codes
+from nn.tools.column_types import Advice, type_columns
 
 _MOST_BAD_SHARE = 0.5
 _AFFIRMATIVE = {"1", "true", "t", "yes", "y"}

@@ -4,14 +4,13 @@ import math
 from dataclasses import replace
 
 from guagua_py.api import Step
-from guagua_py.config import Settings
+from guagua_py.config import Settings, read_options
 from guagua_py.coordination.admin import JobView
 from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.coordination.protocol.lease import DONE, FAILURE
 from guagua_py.coordination.protocol.roster import live_workers
 from guagua_py.coordination.protocol.snapshots import Pointer, read_saved
 from guagua_py.errors import InputError
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.wire import SERIALIZERS, Arrays, Json, parsing, unpack
 from nn.model.model import Model

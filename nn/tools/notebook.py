@@ -15,7 +15,7 @@ from guagua_py.wire import Array
 from nn.data.read.frames import to_batch
 from nn.evaluation.evaluation import Questions
 from nn.evaluation.importance import for_every_column, permutation_importance
-from nn.evaluation.report.page import ReportWriter
+from nn.evaluation.report import ReportWriter
 from nn.model.events import NO_HISTORY, with_history
 from nn.model.model import Model
 from nn.training.application import NNApplication

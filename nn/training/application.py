@@ -4,10 +4,9 @@ import logging
 from pathlib import Path
 
 from guagua_py.api import Application, Plan
-from guagua_py.config import Settings
+from guagua_py.config import Settings, read_options
 from guagua_py.coordination.protocol.files import JobFiles
 from guagua_py.errors import InputError
-from guagua_py.options import read_options
 from guagua_py.passes import byte_ranges
 from guagua_py.storage import Storage
 from guagua_py.storage.splits import deal
@@ -15,19 +14,16 @@ from guagua_py.wire import Json
 from nn.data.read.table_files import TABLE_PREFIX
 from nn.params import NNParams
 from nn.training.java_preset import JavaPreset
-from nn.training.job import lane_reports
-from nn.training.job.context import JobContext
+from nn.training.job.context import JobContext, Preset
 from nn.training.job.master import NNMaster
-from nn.training.job.messages import Report
-from nn.training.job.preset import Preset
+from nn.training.job.messages import Report, combine_lanes
 from nn.training.job.strategy import make_strategy
 from nn.training.job.worker import NNWorker
 from nn.training.spec import migrate
-from nn.training.spec.defaults import with_implied_defaults
 from nn.training.spec.inputs import Inputs, initial_model, make_plan, preview_inputs
 from nn.training.spec.keys import KEYS
 from nn.training.spec.lanes import dealt
-from nn.training.spec.options import TrainingOptions
+from nn.training.spec.options import TrainingOptions, with_implied_defaults
 
 log = logging.getLogger("guagua")
 
@@ -85,7 +81,7 @@ class NNApplication(Application[NNParams]):
 
     def combine(self, first: NNParams, second: NNParams) -> NNParams:
         if self.strategy.has_lanes:
-            return lane_reports.combine(first, second)
+            return combine_lanes(first, second)
         return (Report.from_params(first) + Report.from_params(second)).to_params("float64")
 
     def input_ranges(self, plan: Plan) -> list[list[tuple[str, int, int]]]:

@@ -1,9 +1,10 @@
-"""Trains on rows that are already in this process, by the same path as any table."""
+"""Trains on frames and data sets that are in this process, by the same path as any table."""
 
 import json
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,20 +14,124 @@ import polars as pl
 from guagua_py.api import Listener
 from guagua_py.codec import from_json
 from guagua_py.errors import InputError
-from guagua_py.launch.roles.scratch import temporary_folder
+from guagua_py.launch.scratch import temporary_folder
 from guagua_py.launch.submit import configure, in_memory_by_default, run_job
 from guagua_py.storage import Storage
+from guagua_py.wire import Array, Json
 from nn.data.datasets import DataSet, MultiDataSet, Partitions
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import ORDER, TIME
 from nn.data.read.frames import to_batch
-from nn.data.store.sampling import draws, seed_of
+from nn.data.sampling import draws, seed_of
 from nn.formats import read_model
-from nn.model.graph import Graph
+from nn.model.graph import Embedding, Graph, Input, Output, Vertex
 from nn.model.model import Model
 from nn.training.application import NNApplication
 from nn.training.spec.draws import HoldOut
-from nn.training.tabulation import Tabulation
+
+
+@dataclass(frozen=True)
+class Tabulation:
+    """The arrays of a set belong to the graph's inputs, and to its outputs, in their order."""
+
+    graph: Graph
+    """In this graph, every input and output names its columns."""
+    inputs: list[list[str]]
+    outputs: list[list[str]]
+    tasks: list[str]
+    widths: list[int]
+    categorical: list[str]
+
+    @classmethod
+    def of(cls, graph: Graph, first: DataSet | MultiDataSet) -> "Tabulation":
+        example = _multi(first)
+        entries = [v for v in graph.given if isinstance(v, Input | Embedding)]
+        exits = [v for v in graph.given if isinstance(v, Output)]
+        if (len(entries), len(exits)) != (len(example.features), len(example.labels)):
+            raise InputError(
+                f"The network has {len(entries)} inputs and {len(exits)} outputs, but the data has "
+                f"{len(example.features)} feature and {len(example.labels)} label arrays."
+            )
+        named: dict[str, Vertex] = {}
+        inputs, outputs, tasks = [], [], []
+        for entry, array in zip(entries, example.features, strict=True):
+            given = [entry.column] if isinstance(entry, Embedding) else entry.columns
+            inputs.append(list(given or _names(entry, array.shape[1])))
+            named[entry.name] = (
+                replace(entry, columns=inputs[-1]) if isinstance(entry, Input) else entry
+            )
+        for exit, array in zip(exits, example.labels, strict=True):
+            tasks.append(_task(exit, array))
+            count = 1 if tasks[-1] == "multiclass" else array.shape[1]
+            outputs.append(list(exit.labels or _names(exit, count)))
+            named[exit.name] = replace(exit, labels=outputs[-1])
+        categorical = [entry.column for entry in entries if isinstance(entry, Embedding)]
+        widths = [array.shape[1] for array in example.labels]
+        graph = Graph(named.get(vertex.name, vertex) for vertex in graph.given)
+        return cls(graph, inputs, outputs, tasks, widths, categorical)
+
+    def values(self) -> Json:
+        """Returns the settings that describe the table, whose arrays count as scaled already."""
+        labels = list(zip(self.tasks, self.outputs, strict=True))
+        values: Json = {
+            "input.label": [name for names in self.outputs for name in names],
+            "nn.task": [task for task, names in labels for _ in names],
+            "input.categorical": self.categorical,
+            "input.missing.labels": "mask",
+            "encode.numbers": "none",
+        }
+        count = {"binary": 2, "multiclass": self.widths[0]}.get(self.tasks[0], 0)
+        if count > 1:
+            values["input.classes"] = list(range(count))
+        return values
+
+    def frame(self, data: DataSet | MultiDataSet) -> pl.DataFrame:
+        """Returns the set's rows, in which a masked cell becomes a missing one."""
+        multi, columns = _multi(data), dict[str, pl.Series]()
+        slots = zip(
+            [*self.inputs, *self.outputs],
+            [*multi.features, *multi.labels],
+            [*multi.feature_masks, *multi.label_masks],
+            [*[None] * len(self.inputs), *self.tasks],
+            strict=False,
+        )
+        for names, array, mask, task in slots:
+            array = array.astype(np.uint8) if array.dtype == bool else array
+            absent: Array = np.broadcast_to(False if mask is None else mask == 0, array.shape)
+            if task == "multiclass" and array.shape[1] > 1:
+                array = array.argmax(axis=1, keepdims=True)
+                absent = np.reshape(absent.any(axis=1), (-1, 1))
+            if array.shape[1] != len(names):
+                raise InputError(
+                    f"The array for {names[0]} has {array.shape[1]} columns, not {len(names)}."
+                )
+            for name, cells, holes in zip(names, array.T, absent.T, strict=True):
+                columns[name] = pl.Series(name, cells).scatter(np.flatnonzero(holes), None)
+        if len(multi.features + multi.labels) != len(self.inputs + self.outputs):
+            raise InputError("The data sets have different numbers of inputs and outputs.")
+        return pl.DataFrame(columns)
+
+
+def _multi(data: DataSet | MultiDataSet) -> MultiDataSet:
+    multi = data.to_multi() if isinstance(data, DataSet) else data
+    if odd := [array.shape for array in multi.features + multi.labels if array.ndim != 2]:
+        raise InputError(f"Training takes 2-D arrays, not one of shape {odd[0]}. Flatten it.")
+    return multi
+
+
+def _names(vertex: Vertex, count: int) -> list[str]:
+    return [vertex.name] if count == 1 else [f"{vertex.name}_{number}" for number in range(count)]
+
+
+def _task(output: Output, labels: Array) -> str:
+    """Infers the task from the output's loss or, without one, from the first set's labels."""
+    if output.loss:
+        return {"softmax": "multiclass", "logistic": "binary"}.get(output.loss, "regression")
+    if labels.dtype.kind in "OU":
+        return "multiclass"
+    if not np.isin(labels, (0, 1)).all():
+        return "regression"
+    return "multiclass" if labels.shape[1] > 1 and (labels.sum(axis=1) == 1).all() else "binary"
 
 
 def train_table(values: Mapping[str, Any], listeners: Sequence[Listener] = ()) -> Model:

@@ -18,11 +18,10 @@ from nn.formats.encog import plain_model
 from nn.model.compiler import draw_encog_weights
 from nn.model.model import Model
 from nn.params import NNParams
-from nn.training.job.messages import Report, Task, ValidationAnswer, ValidationRequest, mean
-from nn.training.job.preset import Preset
-from nn.training.job.state import MasterState
+from nn.training.job.context import Preset
+from nn.training.job.messages import Report, RoundTask, ValidationAnswer, ValidationRequest, mean
+from nn.training.job.state import MasterState, Validation
 from nn.training.job.strategy import Contribution
-from nn.training.job.validation import Validation
 from nn.training.job.validator import Validator
 from nn.training.spec.hyperparameters import Schedule, choose_hyperparameters
 from nn.training.spec.inputs import Inputs
@@ -102,7 +101,12 @@ class JavaValidator(Validator):
         """Java's workers validate unasked."""
 
     def take(
-        self, iteration: int, task: Task, reports: list[Report], state: MasterState, figures: Json
+        self,
+        iteration: int,
+        task: RoundTask,
+        reports: list[Report],
+        state: MasterState,
+        figures: Json,
     ) -> bool:
         (answer,) = (report.validation for report in reports if report.validation)
         loss = figures["test_error"] = mean(*answer.sums[0])
@@ -136,8 +140,8 @@ class JavaPreset(Preset):
     def prepare(self, options: TrainingOptions, inputs: Inputs, start: Model | None) -> Prepared:
         return Prepared(_java_spec(options, inputs, start))
 
-    def read_task(self, last: NNParams, iteration: int, worker: int) -> Task:
-        return Task(last.weights, {}, None, ValidationRequest(iteration - 1, [worker]))
+    def read_task(self, last: NNParams, iteration: int, worker: int) -> RoundTask:
+        return RoundTask(last.weights, {}, None, ValidationRequest(iteration - 1, [worker]))
 
     def as_sent(self, result: NNParams) -> NNParams:
         return replace(result, notes={}, arrays={})

@@ -11,10 +11,10 @@ import pytest
 from rich.console import Console
 
 from guagua_py import GuaguaError, configure
-from guagua_py.coordination.protocol.options import JobOptions
-from guagua_py.options import read_options
+from guagua_py.config import read_options
+from guagua_py.coordination.protocol.job import JobOptions
 from nn.cli import watch
-from nn.cli.dashboard import dashboard
+from nn.cli.watch import dashboard
 from nn.training.application import NNApplication
 from tests.support.jobs import COMMAND, cli, flags, write_table
 

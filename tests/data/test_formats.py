@@ -9,7 +9,7 @@ import pyarrow.ipc
 import pytest
 
 from nn.data.read.formats import READERS
-from nn.data.read.reader import CellType, Head, RawBatch, Reader, place_of_row
+from nn.data.read.reader import CellType, RawBatch, Reader, TableHead, place_of_row
 from tests.support.jobs import check, cli, train, write_table
 
 
@@ -22,7 +22,7 @@ class ArrowReader(Reader):
     def head(self, storage, paths, options):
         with storage.open(paths[0]) as stream:
             schema = pyarrow.ipc.open_file(stream).schema
-        return Head(
+        return TableHead(
             paths[0], schema.names, [*map(CellType.of_arrow, schema.types)], can_split=False
         )
 

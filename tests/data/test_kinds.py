@@ -13,9 +13,9 @@ from nn.data.columns import Batch
 from nn.data.encode.field import Field, summarise
 from nn.data.encode.fit import fit_distributions, fit_encoder
 from nn.data.encode.kinds import CATEGORY, KINDS, NUMBER, ColumnKind
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingStep
 from nn.data.encode.kinds.number import BinValues
-from nn.data.profile.summary import Summary
+from nn.data.profile import ColumnSummary
 from nn.evaluation.drift import drifts_of
 from nn.formats import model_file, onnx, pmml
 from nn.model.graph import Graph
@@ -25,7 +25,7 @@ from tests.support.tables import as_sent
 
 
 @dataclass
-class Halves(Summary):
+class Halves(ColumnSummary):
     """Counts the hours before noon and after it."""
 
     counts: tuple[int, int] = (0, 0)
@@ -48,7 +48,7 @@ class Halves(Summary):
 
 
 @dataclass(frozen=True)
-class Cycle(Step, tag="cycle"):
+class Cycle(EncodingStep, tag="cycle"):
     speed: float
 
     def apply(self, batch):

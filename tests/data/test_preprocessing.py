@@ -21,7 +21,7 @@ from nn.data.encode.kinds.category import LevelValues
 from nn.data.encode.kinds.groups import Pairs
 from nn.data.encode.kinds.number import Ramps, quantile_edges
 from nn.data.profile.statistics import Statistics
-from nn.data.store.sampling import draws, shuffled
+from nn.data.sampling import draws, shuffled
 from nn.kernels.library import LOOPS, load_library
 from nn.training.in_process import train_frame
 from tests.formats.models import encoding_options

@@ -24,19 +24,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from guagua_py import configure
+from guagua_py.config import read_options
 from guagua_py.errors import InputError, MachineError
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.compression import open_inflated, zstd
 from nn.data.columns import Batch
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY
-from nn.data.read.bad_rows import BadRows
 from nn.data.read.formats import READERS, reader_of
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
-from nn.data.read.reader import CellType
-from nn.data.store.sampling import seed_of
+from nn.data.read.reader import BadRows, CellType
+from nn.data.sampling import seed_of
 from nn.kernels.library import LOOPS, load_library
 from nn.training.application import NNApplication
 from nn.training.spec import draws

@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import nn
-from nn.data.profile import sample as sample_module
+from nn.data import sampling
 from nn.evaluation import importance
 from nn.formats import model_file
 from tests.support.jobs import FIXTURES, cli, train
@@ -193,7 +193,7 @@ def test_the_time_shows_if_it_was_recorded(folder):
 
 def test_a_large_inputs_curves_are_sampled_and_the_page_says_so(folder, monkeypatch):
     whole = tile(report(folder, "risky"), "AUC")
-    monkeypatch.setattr(sample_module, "_SAMPLE_CELLS", 3000)
+    monkeypatch.setattr(sampling, "_SAMPLE_CELLS", 3000)
     write_rows(folder / "large.csv", 2, 20_000)
     page = report(folder, "risky", table="large.csv", settings={"input.split.size": 100_000})
     assert "Measured on 20,000 rows" in page and "The curves rest on a random sample of" in page

@@ -10,8 +10,8 @@ import pytest
 
 import nn
 from nn.data.columns import Batch, Coded
-from nn.data.profile.sample import Sample
-from nn.evaluation import pool
+from nn.data.sampling import Sample
+from nn.evaluation import outcomes
 from tests.support.jobs import cli, train
 from tests.support.payments import QUICK, ROLES, configuration, payments
 from tests.support.processes import Running, wait_until
@@ -161,7 +161,7 @@ def nearly(value):
 
 def exact_and_pooled(monkeypatch, *arguments, settings=None):
     exact = cli("evaluate", *arguments, "--json", settings=settings).json
-    monkeypatch.setattr(pool, "MOST_ROWS", 4000)
+    monkeypatch.setattr(outcomes, "MOST_ROWS", 4000)
     return exact, cli("evaluate", *arguments, "--json", settings=settings).json
 
 
@@ -186,7 +186,7 @@ def test_pooled_rows_keep_sums_exact_and_the_rest_close(trained, table, monkeypa
 
 
 def test_the_best_cut_off_of_pooled_rows_costs_what_is_said(trained, table, monkeypatch):
-    monkeypatch.setattr(pool, "_MOST_CELLS", 300)
+    monkeypatch.setattr(outcomes, "_MOST_CELLS", 300)
     exact, pooled = exact_and_pooled(monkeypatch, trained / "model", table, "--cost", "5,amount")
     is_flagged = nn.load_model(trained / "model").predict(ROWS)[:, 0] > pooled["threshold"]
     total = np.where(is_flagged, 5, ROWS["fraud"] * ROWS["amount"]).sum()
@@ -213,7 +213,7 @@ def test_other_labels_pool_exactly(trained, table, tmp_path, monkeypatch, label)
 
 def test_pooled_rows_calibrate_alike(trained, table, tmp_path, monkeypatch):
     cli("calibrate", trained / "model", table, "-o", tmp_path / "exact")
-    monkeypatch.setattr(pool, "MOST_ROWS", 500)
+    monkeypatch.setattr(outcomes, "MOST_ROWS", 500)
     cli("calibrate", trained / "model", table, "-o", tmp_path / "pooled")
     exact, pooled = (nn.load_model(tmp_path / name).calibration for name in ("exact", "pooled"))
     assert pooled == pytest.approx(exact, rel=1e-8) and pooled != exact

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from guagua_py.launch.zookeeper.java import resolve_jars
+from guagua_py.launch.private_zookeeper import resolve_jars
 from nn.formats.onnx import onnxruntime  # This import switches its telemetry off.
 from tests.support.services import require, unavailable
 

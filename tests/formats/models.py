@@ -5,20 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from guagua_py import codec, configure
-from guagua_py.options import read_options
+from guagua_py.config import read_options
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER, TIME
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingOptions, EncodingStep
 from nn.data.encode.kinds.category import Levels, LevelValues
 from nn.data.encode.kinds.groups import Commonest, LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Absent, BinValues, Ramps, Standard
-from nn.data.encode.kinds.options import EncodingOptions
 from nn.data.encode.kinds.time import Cycle, Gap, Later, Trend
 from nn.model.compiler import compile_graph
-from nn.model.graph import Graph
+from nn.model.graph import Dense, ElementWise, Embedding, Graph, Input, Merge, Output, Subset
 from nn.model.model import Model
-from nn.model.vertices import Dense, ElementWise, Embedding, Input, Merge, Output, Subset
 from nn.training.application import NNApplication
 
 # Markup, quotes, line breaks, and the names that the exports would give their own fields.
@@ -192,5 +190,5 @@ def hard_rows(count=200):
 def stored_steps():
     """Returns the classes of step that a fitted encoder may hold."""
     ours = (one for one in codec._TAGGED.values() if one.__module__.startswith("nn."))
-    named = (one for one in ours if issubclass(one, Step) and "." not in one.tag)
+    named = (one for one in ours if issubclass(one, EncodingStep) and "." not in one.tag)
     return {one for one in named if one.tag != "common_share"}  # It only makes drift's bins.

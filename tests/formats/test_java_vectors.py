@@ -12,7 +12,7 @@ from nn.formats import encog
 from nn.kernels import Rows
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph
-from nn.training.optim.optimizers import OPTIMIZERS
+from nn.training.descent import OPTIMIZERS
 from tests.support.jobs import FIXTURES
 from tests.support.networks import plain_encoder
 

@@ -10,8 +10,7 @@ import pytest
 
 from examples.linear_regression import Fitter, Regression, Vector
 from guagua_py import GuaguaError, Listener, Master, Step, configure, run_job
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import Read
+from guagua_py.coordination.protocol.effects import Read, drive
 from guagua_py.coordination.store.memory import MemoryServer, MemoryStore
 from sandbox.ports import reserved_port
 from tests.support.jobs import ROOT

@@ -10,12 +10,11 @@ import pytest
 
 import nn
 from guagua_py import Application, GuaguaError, InputError, configure
+from guagua_py.config import read_options
 from guagua_py.launch.spark.shipped_files import shipped_files_for
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.hadoop_conf import HDFS_SECRET_VARIABLE, HdfsOptions
-from guagua_py.storage.hdfs_client import HdfsClient
-from guagua_py.storage.hdfs_session import HdfsSession
+from guagua_py.storage.hdfs_client import HdfsClient, HdfsSession
 from sandbox.httpfs import HttpFs
 from sandbox.ports import reserved_port
 from tests.support.jobs import train, write_table

@@ -8,7 +8,6 @@ import pytest
 
 from examples.linear_regression import Regression, Vector
 from guagua_py import Master, Step, Worker, configure, run_job
-from guagua_py.coordination.protocol import rounds
 from guagua_py.errors import MachineError
 from nn.data.profile import levels
 from nn.training.job.master import NNMaster
@@ -114,7 +113,7 @@ def test_profiles_that_are_merged_on_the_way_give_the_same_model(
         return compute(master, iteration, results, last)
 
     monkeypatch.setattr(NNMaster, "compute", counting)
-    monkeypatch.setattr(rounds, "_CONDENSED_BYTES", 0)
+    monkeypatch.setattr("guagua_py.coordination.protocol.master._CONDENSED_BYTES", 0)
     train(tmp_path / "merged", settings | {"nn.lanes": 2})
     assert held == [2] * (1 + (most_levels == 400))
     assert (tmp_path / "merged").read_bytes() == (tmp_path / "whole").read_bytes()

@@ -11,7 +11,7 @@ import pytest
 import nn
 from guagua_py.coordination.store import Create, Delete
 from guagua_py.coordination.store.zookeeper import ZooKeeperStore
-from guagua_py.launch.zookeeper.java import resolve_jars
+from guagua_py.launch.private_zookeeper import resolve_jars
 from nn.formats import encog
 from tests.support.jobs import FIXTURES, cli, train, write_table
 from tests.support.processes import Running

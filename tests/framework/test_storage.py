@@ -6,12 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guagua_py import Application, InputError, configure
-from guagua_py.options import read_options
+from guagua_py.config import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.hadoop_conf import web_addresses
-from guagua_py.storage.lines import LineReader
 from guagua_py.storage.paths import locate
-from guagua_py.storage.splits import END, cut, deal
+from guagua_py.storage.splits import END, LineReader, cut, deal
 from guagua_py.values import TEXTS
 from nn.data.read.options import InputOptions
 from nn.data.read.table_files.search import search

@@ -13,16 +13,16 @@ from hypothesis import strategies as st
 
 import nn
 from guagua_py import configure
-from guagua_py.options import read_options
+from guagua_py.config import read_options
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Ramps
 from nn.kernels import Rows, fused, reference
+from nn.kernels.functions import direction
 from nn.kernels.library import usable_instruction_sets
-from nn.kernels.muon import direction
 from nn.kernels.reference import NumpyKernel
 from nn.model.compiler import compile_graph, draw_weights
 from nn.training.application import NNApplication
-from nn.training.optim.descent import Descent, DescentOptions
+from nn.training.descent import Descent, DescentOptions
 from tests.support.jobs import ROOT
 from tests.support.networks import (
     HEADS,

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from guagua_py.wire import pack
-from nn.data.store import cache
+from nn.data import cache
 from tests.support.processes import Running
 
 ROWS = bytes(range(256)) * 4000

@@ -13,7 +13,7 @@ import pytest
 
 from guagua_py import Listener, configure
 from guagua_py.launch.standalone import run_role
-from guagua_py.storage.local import LocalFileSystem
+from guagua_py.storage.filesystem import LocalFileSystem
 from nn.training.application import NNApplication
 from tests.support.jobs import COMMAND, ROOT, cli, flags, train, write_table
 from tests.support.processes import Running, wait_until
@@ -141,7 +141,7 @@ def test_an_exhausted_hdfs_quota_loses_no_training(values, hdfs):
 
     values |= {"nn.output": hdfs.url("model"), "transport": "zookeeper"}  # So no commit file.
     with mock.patch(
-        "nn.cli.progress.ProgressDisplay.on_start", lambda *_: quota("-setSpaceQuota", "1")
+        "nn.cli.training.ProgressDisplay.on_start", lambda *_: quota("-setSpaceQuota", "1")
     ):
         outcome = run(values | {"recovery.timeout": "10s"})
     assert outcome.status == 1

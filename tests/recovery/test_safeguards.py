@@ -9,17 +9,13 @@ from pathlib import Path
 import pytest
 
 from guagua_py import Plan
-from guagua_py.coordination.direct.hub import Hub, open_link
-from guagua_py.coordination.direct.master import DirectRounds
-from guagua_py.coordination.direct.worker import _DirectWorker
-from guagua_py.coordination.link import Kind, Message
-from guagua_py.coordination.protocol import lifecycle, outputs, snapshots
+from guagua_py.coordination.direct import DirectRounds, Hub, _DirectWorker, open_link
+from guagua_py.coordination.link import Message, MessageKind
+from guagua_py.coordination.protocol import lifecycle, snapshots
 from guagua_py.coordination.protocol.lease import Lease
-from guagua_py.coordination.protocol.master import MasterRole
-from guagua_py.coordination.protocol.quorum import Quorum
-from guagua_py.coordination.protocol.roster import Roster
-from guagua_py.coordination.protocol.rounds import ZnodeRounds
-from guagua_py.launch import teardown
+from guagua_py.coordination.protocol.master import MasterRole, ZnodeRounds
+from guagua_py.coordination.protocol.roster import Quorum, Roster
+from guagua_py.launch import submit
 from guagua_py.launch.roles import make_role
 from tests.support.simulator import simulate
 from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star, Tree
@@ -56,11 +52,11 @@ SAFEGUARDS = {
         (Star, "zookeeper", Violation.WRONG_FILES, 1825),
     ),
     "a writer proves its lease before it renames": (
-        Cut(outputs.publish_file, "yield from lease.commit([])", "pass"),
+        Cut(snapshots.publish_file, "yield from lease.commit([])", "pass"),
         (Star, "zookeeper", Violation.WRONG_FILES, 1825),
     ),
     "a successor deletes staged files": (
-        Cut(outputs.discard_staged, "for path in staged", "for path in ()"),
+        Cut(snapshots.discard_staged, "for path in staged", "for path in ()"),
         (Star, "zookeeper", Violation.WRONG_FILES, 913),
     ),
     "a successor deletes what is half written": (
@@ -84,7 +80,7 @@ SAFEGUARDS = {
         (Elastic, "zookeeper", Violation.NEEDLESS_FAILURE, 137),
     ),
     "a job that could not write keeps its znodes": (
-        Cut(teardown._end, "if store_lasts and (", "if False and ("),
+        Cut(submit._end, "if store_lasts and (", "if False and ("),
         (Star, "zookeeper", Violation.LOST_PROGRESS, 33),
     ),
     "a rerun takes the newer of the two files": (
@@ -177,10 +173,10 @@ def is_late_result_taken():
     role = make_role(job, Plan(), "master-1", 1, Path(), print)
     predecessor, successor, quorum = Hub(role, 0, None), Hub(role, 0, None), Quorum(job, 3)
     for hub, iteration in ((predecessor, 5), (successor, 3)):
-        list(hub.take(Message(Kind.PING, 1, route=b"1"), None))
+        list(hub.take(Message(MessageKind.PING, 1, route=b"1"), None))
         (task,) = hub.offer(iteration, b"weights")
         if hub is predecessor:
-            answer = task.message._replace(kind=Kind.RESULT)
+            answer = task.message._replace(kind=MessageKind.RESULT)
     list(successor.take(answer, quorum))
     return quorum.present == {1}
 

@@ -12,10 +12,10 @@ from kazoo.client import KazooClient
 from kazoo.exceptions import NoAuthError
 
 from guagua_py import Application, configure
-from guagua_py.coordination.link import Endpoint, Kind, Message
+from guagua_py.config import read_options
+from guagua_py.coordination.link import Endpoint, Message, MessageKind
 from guagua_py.coordination.link.zeromq import ZeroMqLink
-from guagua_py.coordination.protocol.options import JobOptions
-from guagua_py.options import read_options
+from guagua_py.coordination.protocol.job import JobOptions
 from sandbox.ports import reserved_port
 from sandbox.zookeeper import Ensemble
 from tests.support.jobs import cli
@@ -157,7 +157,7 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
         monkeypatch.delenv("GUAGUA_ZK_SECRET")
         outsider = ZeroMqLink(endpoint)
         outsider.connect(address, None)
-        outsider.send(Message(Kind.PING, 1))
+        outsider.send(Message(MessageKind.PING, 1))
         with (
             zmq.Context() as context,
             context.socket(zmq.DEALER) as plain,
@@ -174,10 +174,10 @@ def test_a_connection_without_the_jobs_key_gets_nothing(
             insider.connect(address, None)
 
             def is_given_a_task():
-                insider.send(Message(Kind.PING, 1))
-                if (message := insider.receive(0.1)) and message.kind is Kind.PONG:
-                    insider.send(Message(Kind.REPEAT, 1, message.ticket))
-                return message and message.kind is Kind.TASK
+                insider.send(Message(MessageKind.PING, 1))
+                if (message := insider.receive(0.1)) and message.kind is MessageKind.PONG:
+                    insider.send(Message(MessageKind.REPEAT, 1, message.ticket))
+                return message and message.kind is MessageKind.TASK
 
             wait_until(is_given_a_task, "a task for the key's holder")
             assert (outsider.receive(1), plain.poll(0), curious.poll(0)) == (None, 0, 0)

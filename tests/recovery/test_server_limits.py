@@ -7,8 +7,7 @@ from unittest import mock
 import pytest
 
 from guagua_py import Application, configure
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import retry
+from guagua_py.coordination.protocol.effects import drive, retry
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import SUBMITTER, Lease
 from guagua_py.coordination.protocol.znodes import ensure

@@ -9,8 +9,7 @@ import time
 import psutil
 
 from guagua_py import Application, configure
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import retry
+from guagua_py.coordination.protocol.effects import drive, retry
 from guagua_py.coordination.protocol.snapshots import latest_iteration
 from guagua_py.coordination.protocol.znodes import Znodes
 from guagua_py.launch.roles import session

@@ -7,11 +7,11 @@ import polars as pl
 
 from guagua_py import configure
 from guagua_py.codec import from_json, to_json
-from guagua_py.options import read_options
+from guagua_py.config import read_options
 from guagua_py.storage import Storage
-from nn.data.read.bad_rows import BadRows
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_table
+from nn.data.read.reader import BadRows
 from nn.training.application import NNApplication
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import roc_auc_score
 
 from nn.data.read.text import TextReader
-from nn.tools.study import jobs
+from nn.tools import study
 from nn.tools.study.parts import even_starts
 from tests.support.jobs import cli
 from tests.support.payments import QUICK, ROLES, configuration, payments, saved
@@ -139,26 +139,26 @@ def test_rows_that_merely_coincide_are_in_every_fold(conf):
 
 
 def test_a_study_runs_beside_its_twin_and_removes_what_an_earlier_run_left(conf, monkeypatch):
-    run_job, work, found = jobs.run_job, conf.with_name("work"), []
+    run_job, work, found = study.run_job, conf.with_name("work"), []
 
-    def study():
+    def run_study():
         return cli("cross-validate", conf, "--folds", 2, "--json", settings={"worker.number": 1})
 
     def interrupted(*_):
         raise KeyboardInterrupt
 
     def with_twin(*arguments):
-        monkeypatch.setattr(jobs, "run_job", run_job)
-        found.append(study().json)
+        monkeypatch.setattr(study, "run_job", run_job)
+        found.append(run_study().json)
         return run_job(*arguments)
 
     for rows in (1000, 2000):
         saved(payments(rows), conf.with_name("rows.parquet"))
-        monkeypatch.setattr(jobs, "run_job", interrupted)
-        assert study().status and len(list(work.iterdir())) == 1
+        monkeypatch.setattr(study, "run_job", interrupted)
+        assert run_study().status and len(list(work.iterdir())) == 1
     assert "guagua-study" in cli("clean").out and not list(work.iterdir())
-    monkeypatch.setattr(jobs, "run_job", with_twin)
-    assert [study().json] == found and not list(work.iterdir())
+    monkeypatch.setattr(study, "run_job", with_twin)
+    assert [run_study().json] == found and not list(work.iterdir())
 
 
 def test_text_is_parsed_once_and_gives_the_folds_of_parquet(conf, monkeypatch):

@@ -7,7 +7,7 @@ import polars as pl
 import pytest
 
 import nn
-from nn.tools import advice
+from nn.tools import column_types
 from tests.support.jobs import DATA, cli
 
 QUICK = {"zk.servers": "memory", "iteration.count": 30, "nn.hidden.nodes": 8}
@@ -251,7 +251,7 @@ def test_parquet_is_typed_by_its_schema():
 
 
 def test_a_large_sorted_table_is_sampled_throughout(monkeypatch):
-    monkeypatch.setattr(advice, "CELLS_READ", 400)
+    monkeypatch.setattr(column_types, "CELLS_READ", 400)
     table = columns(4000) | {"verdict": ["ok"] * 3500 + ["fraud"] * 500}
     assert init(text(table), settings={"input.split.size": 4000}).status == 0
     with open("conf", encoding="utf-8") as conf:

@@ -3,8 +3,8 @@ import polars as pl
 import pytest
 
 from guagua_py.errors import MachineError
-from nn.tools.search_space import SearchSpace
-from nn.tools.study import jobs
+from nn.tools import study
+from nn.tools.tuning import SearchSpace
 from tests.support.jobs import cli, train
 from tests.support.payments import QUICK, ROLES, configuration, payments, saved
 
@@ -55,7 +55,7 @@ def test_poor_trials_are_pruned_and_a_rerun_trains_only_what_is_left(conf, monke
     whole = tuned(conf, *more, settings=settings).json
     assert any(one["is_pruned"] for one in whole["trials"])
     assert whole["tested"] == max(whole["trials"], key=lambda one: one["value"] or 0)["settings"]
-    started, run_job = [], jobs.run_job
+    started, run_job = [], study.run_job
 
     def failing_once(*arguments):
         started.append(1)
@@ -63,7 +63,7 @@ def test_poor_trials_are_pruned_and_a_rerun_trains_only_what_is_left(conf, monke
             raise MachineError("The machine is gone.")
         return run_job(*arguments)
 
-    monkeypatch.setattr(jobs, "run_job", failing_once)
+    monkeypatch.setattr(study, "run_job", failing_once)
     assert "run the same command again" in tuned(conf, *more, settings=settings).err
     assert tuned(conf, *more, settings=settings).json == whole
     assert len(started) <= 11 + 2 + 2  # The trials, the last two jobs, and the broken pair.

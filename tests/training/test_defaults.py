@@ -10,8 +10,8 @@ from guagua_py import configure
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 from nn.training.application import NNApplication
-from nn.training.spec.cost import describe_cost
 from nn.training.spec.hyperparameters import Schedule, choose_hyperparameters
+from nn.training.spec.network import describe_cost
 from tests.support.jobs import train, write_table
 from tests.support.networks import plain_encoder
 

@@ -6,7 +6,7 @@ import pytest
 
 from guagua_py import InputError, configure
 from nn.training.application import NNApplication
-from nn.training.job.worker_rows import WorkerRows
+from nn.training.job.worker import WorkerRows
 from tests.support.jobs import train, write_table
 
 

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from nn.training.exact_sums import ExactSum, Grid, add_up
 from nn.training.job.shard import in_calls
-from nn.training.optim.exact import ExactSum, Grid, add_up
 from tests.support.jobs import Figures, train
 
 

@@ -19,8 +19,8 @@ from nn.data.encode.kinds.category import is_identifier
 from nn.data.profile import levels
 from nn.data.profile.levels import LevelSummary
 from nn.data.read.frames import to_batch
-from nn.formats.pmml import document
-from nn.model.probe import Probe
+from nn.formats import pmml
+from nn.model.reasons import Probe
 from nn.training.job.shard import TRAIN, VALIDATE, ShardWriter
 from tests.support.jobs import FIXTURES, Figures, check, cli, train
 from tests.support.tables import as_sent
@@ -130,7 +130,7 @@ def test_reasons_and_exports_go_through_the_pairs(job, tmp_path):
     for kind in ("onnx", "pmml"):
         done = cli("export", job[2], "--format", kind, "-o", tmp_path / kind, "--verify", path)
         assert "Verified on 300 rows" in done.err
-    with mock.patch.object(document, "MAX_GROUPS", 100):
+    with mock.patch.object(pmml, "MAX_GROUPS", 100):
         done = cli("export", job[2], "--format", "pmml", "-o", tmp_path / "large")
     assert "guagua.encode.categories=onehot" in done.err
 

@@ -8,8 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from guagua_py.api import Share
-from nn.training.job.lane_reports import bundle, combine, marked, unbundle
-from nn.training.job.messages import Report
+from nn.training.job.messages import Report, bundle_lanes, combine_lanes, marked, unbundle_lanes
 
 
 def report_of(lane):
@@ -27,7 +26,7 @@ def report_of(lane):
 
 def results_of(workers, shards, bags=1):
     shares = (Share(place, workers).of(bags * shards) for place in range(workers))
-    return [bundle([report_of(n + 1) for n in share], shards, {}) for share in shares]
+    return [bundle_lanes([report_of(n + 1) for n in share], shards, {}) for share in shares]
 
 
 @given(st.integers(1, 9), st.integers(1, 13), st.integers(1, 3), st.randoms())
@@ -35,14 +34,14 @@ def test_no_workers_and_no_order_of_arrival_change_a_bit(workers, shards, bags, 
     results = results_of(workers, shards, bags)
     chance.shuffle(results)
     cut = chance.randint(1, workers)
-    actual = unbundle([reduce(combine, results[:cut]), *results[cut:]], shards)
-    expected = unbundle(results_of(1, shards, bags), shards)
+    actual = unbundle_lanes([reduce(combine_lanes, results[:cut]), *results[cut:]], shards)
+    expected = unbundle_lanes(results_of(1, shards, bags), shards)
     assert len(actual) == bags
     np.testing.assert_equal([vars(one) for one in actual], [vars(one) for one in expected])
 
 
 def test_weights_are_averaged_by_rows_and_levels_over_the_lanes_that_touched_them():
-    lanes, (total,) = [report_of(n) for n in range(1, 12)], unbundle(results_of(3, 11), 11)
+    lanes, (total,) = [report_of(n) for n in range(1, 12)], unbundle_lanes(results_of(3, 11), 11)
     mean = np.average([x.arrays["weights"] for x in lanes], 0, [x.weight for x in lanes])
     assert total.arrays["weights"] == pytest.approx(mean, abs=1e-6)
     vectors = np.full((11, 16, 3), np.nan)
@@ -55,5 +54,5 @@ def test_weights_are_averaged_by_rows_and_levels_over_the_lanes_that_touched_the
 
 
 def test_a_subtree_of_workers_sends_a_single_report():
-    subtree = reduce(combine, results_of(32, 64)[3::8])
+    subtree = reduce(combine_lanes, results_of(32, 64)[3::8])
     assert [len(notes["workers"]) for _, notes in subtree.notes["lanes"]] == [8]

@@ -8,9 +8,9 @@ import pytest
 from sklearn import metrics
 
 from guagua_py import GuaguaError, InputError
+from nn.training.descent import OPTIMIZERS
 from nn.training.in_process import train_frame
 from nn.training.job.state import ErrorWindow, LossHistory
-from nn.training.optim.optimizers import OPTIMIZERS
 from nn.training.spec import network
 from tests.support.jobs import Figures, train, write_table
 

@@ -16,8 +16,8 @@ from guagua_py import InputError
 from nn.data import tokens
 from nn.data.encode import text_models
 from nn.estimators import NNClassifier
-from nn.tools.identifiers import is_free_text
-from nn.tools.screening import Screen
+from nn.tools.column_checks import is_free_text
+from nn.tools.selection import Screen
 from nn.training.job.shard import ShardWriter
 from tests.support.jobs import check, cli, train
 from tests.training.test_lanes import files_of

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from guagua_py.coordination.store.credentials import ZooKeeperOptions
 
 
-class Kind(IntEnum):
+class MessageKind(IntEnum):
     TASK = 1
     """A parent sends the master's last result, under a ticket that it never uses again."""
     RESULT = 2
@@ -25,7 +25,7 @@ class Kind(IntEnum):
 
 
 class Message(NamedTuple):
-    kind: Kind
+    kind: MessageKind
     child: int
     """This is the worker at the lower end, whichever way the message goes."""
     ticket: int = 0

@@ -18,14 +18,14 @@ from typing import Any
 import zmq
 from zmq.utils import z85
 
-from guagua_py.coordination.link import Endpoint, Kind, Message
+from guagua_py.coordination.link import Endpoint, Message, MessageKind
 from guagua_py.coordination.store.credentials import find_secret
 from guagua_py.errors import InputError, MachineError
 from guagua_py.keys import IN_MEMORY
 
 MAX_MESSAGE_BYTES = (1 << 31) - 1
 _HEADER = struct.Struct(">BIQI")
-_KINDS = {kind.value: kind for kind in Kind}
+_KINDS = {kind.value: kind for kind in MessageKind}
 
 
 class ZeroMqLink:

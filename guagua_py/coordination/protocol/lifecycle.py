@@ -13,11 +13,11 @@ from guagua_py.coordination.protocol.lease import (
     lease_holders,
     read_signals,
 )
-from guagua_py.coordination.protocol.outputs import discard_staged
 from guagua_py.coordination.protocol.ownership import claim, discard_key, enter
 from guagua_py.coordination.protocol.snapshots import (
     Snapshot,
     commit_to_file,
+    discard_staged,
     latest_iteration,
     plan_of,
     prepare_step,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from pathlib import Path
 from typing import Any
 
-from guagua_py.api import Computable, Result, Step
+from guagua_py.api import Computable, Result, Step, Stopwatch
 from guagua_py.coordination.protocol.effects import Background, Procedure, Read, retry
 from guagua_py.coordination.protocol.job import Job, JobPlan
 from guagua_py.coordination.protocol.lease import (
@@ -20,7 +20,6 @@ from guagua_py.coordination.protocol.snapshots import Snapshot, store_plan
 from guagua_py.coordination.protocol.znodes import read_payloads
 from guagua_py.coordination.store import ConflictError, Get, OutageError
 from guagua_py.errors import GuaguaError
-from guagua_py.stopwatch import Stopwatch
 from guagua_py.wire import SERIALIZERS, pack, parsing
 
 _NOT_OUR_FAILURE = (ConflictError, OutageError, FencedError, JobEndedError, JobFailedError)

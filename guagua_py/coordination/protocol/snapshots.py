@@ -1,4 +1,13 @@
-"""Writes committed iterations to ZooKeeper and to files, reads the latest, and deletes the rest."""
+"""Stores a job's passes and committed iterations in ZooKeeper and in files, and prunes them.
+
+A file system cannot check a lease. So a writer stages its file, proves its lease, and renames, and
+its successor first deletes whatever is staged. A deposed writer fails the proof or the rename.
+
+An object store's rename is a copy, which may land after its source was deleted. That does no harm:
+a commit has a name of its own, any checkpoint is sound, and every master writes the same model.
+
+Each pass has a folder of its own for the workers' answers, so it cannot see those of another.
+"""
 
 import hashlib
 import re
@@ -14,16 +23,17 @@ from guagua_py.coordination.protocol.effects import Procedure, Read, call
 from guagua_py.coordination.protocol.files import VERSION, JobFiles
 from guagua_py.coordination.protocol.job import FORMAT_VERSION, SMALL_PLAN_BYTES, Job, JobPlan
 from guagua_py.coordination.protocol.lease import Lease
-from guagua_py.coordination.protocol.outputs import publish_file
 from guagua_py.coordination.protocol.znodes import (
     Znodes,
+    ensure,
     numbered,
     prepare_removal,
     prepare_write,
     read_payloads,
 )
 from guagua_py.coordination.store import Change, Children, ConflictError, Create, Delete, Get
-from guagua_py.errors import FormatError, GuaguaError, InputError
+from guagua_py.errors import FormatError, GuaguaError, InputError, WriteError
+from guagua_py.passes import AnyPass, Pass
 from guagua_py.storage import Storage
 from guagua_py.wire import pack, parsing, require_version, unpack
 
@@ -33,6 +43,55 @@ _READ_TRIES = 20
 _POINTER_MAGIC = b"\x89GPD\x01"
 _POINTER = re.compile(_POINTER_MAGIC + f"([\0\1])({VERSION})".encode())
 _LOCAL_COPY = "latest-iteration"
+
+
+def publish_file(
+    job: Job, lease: Lease | None, path: str, content: bytes, version: str = ""
+) -> Procedure[None]:
+    """Writes the file `path + version`. There is no lease once the job's roles are gone."""
+    try:
+        staged = yield from call(job.storage.stage, path, content, job.app_id)
+        try:
+            if lease:
+                yield from lease.commit([])
+            yield from call(job.storage.install, staged, path + version)
+        except Exception:
+            with suppress(GuaguaError):
+                yield from call(job.storage.delete, staged)
+            raise
+    except GuaguaError as error:
+        # The folder was writable when the job began, so the settings are not to blame.
+        raise WriteError(
+            f"{error} Once that is mended, resume the job with -D guagua.app.id={job.app_id}"
+        ) from error
+
+
+def discard_staged(job: Job, lease: Lease | None) -> Procedure[None]:
+    staged = yield from call(job.files.staged, job.storage)
+    if lease and staged:
+        yield from lease.commit([])  # Otherwise these could be our own successor's files.
+    for path in staged:
+        yield from call(job.storage.delete, path)
+
+
+def post_pass(znodes: Znodes, lease: Lease, number: int, step: AnyPass) -> Procedure[None]:
+    yield from ensure(znodes.answers(number))
+    changes = yield from prepare_write(znodes.further_pass(number), step.to_bytes())
+    yield from lease.commit(changes)
+
+
+def latest_pass(znodes: Znodes) -> Procedure[int]:
+    """Further passes count from 1, so 0 stands for the first pass."""
+    (names,) = yield Read([Children(znodes.passes)])
+    return max(numbered(names), default=0)
+
+
+def read_pass(znodes: Znodes, number: int) -> Procedure[AnyPass]:
+    (payload,) = yield from read_payloads([slot := znodes.further_pass(number)])
+    if payload is None:
+        raise ConflictError("iteration 1 is over")
+    with parsing(f"The znode {slot.node} is damaged"):
+        return Pass.from_bytes(payload)
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,17 @@ from typing import Any
 
 from guagua_py.api import Share, Worker
 from guagua_py.coordination.protocol.effects import Procedure, Read, call
-from guagua_py.coordination.protocol.job import Job, decode_json
+from guagua_py.coordination.protocol.job import (
+    Job,
+    decode_json,
+    guard_heap,
+    heap_needed,
+    is_too_much,
+)
 from guagua_py.coordination.protocol.lease import Lease
-from guagua_py.coordination.protocol.options import guard_heap, heap_needed, is_too_much
-from guagua_py.coordination.protocol.passes import read_pass
-from guagua_py.coordination.protocol.quorum import Deadline
 from guagua_py.coordination.protocol.role import Role
-from guagua_py.coordination.protocol.snapshots import Pointer, latest_iteration
+from guagua_py.coordination.protocol.roster import Deadline
+from guagua_py.coordination.protocol.snapshots import Pointer, latest_iteration, read_pass
 from guagua_py.coordination.protocol.znodes import (
     CHUNK_BYTES,
     Slot,

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
+from guagua_py.config import read_secret
 from guagua_py.errors import InputError
-from guagua_py.secret import read_secret
 from guagua_py.storage.paths import cache_folder
 
 SECRET_VARIABLE = "GUAGUA_ZK_SECRET"

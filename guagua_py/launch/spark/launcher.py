@@ -10,23 +10,20 @@ from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
 from guagua_py.api import Application, Plan
+from guagua_py.config import read_options
 from guagua_py.coordination.admin import view_job
-from guagua_py.coordination.protocol.driver import drive
-from guagua_py.coordination.protocol.effects import retry
-from guagua_py.coordination.protocol.job import Job
+from guagua_py.coordination.protocol.effects import drive, retry
+from guagua_py.coordination.protocol.job import Job, JobOptions
 from guagua_py.coordination.protocol.lease import DONE, FAILURE, SUBMITTER, read_failure
-from guagua_py.coordination.protocol.options import JobOptions
 from guagua_py.coordination.store import Store
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import IN_MEMORY
 from guagua_py.launch.roles import Events, Failed, Finished, Progress, opened_plan, session
-from guagua_py.launch.spark.driver import RoleTasks
+from guagua_py.launch.spark.driver import RoleTasks, kill_application, run_remotely
 from guagua_py.launch.spark.properties import SparkOptions
-from guagua_py.launch.spark.remote_driver import kill_application, run_remotely
 from guagua_py.launch.spark.shipped_files import ShippedFiles, shipped_files_for
 from guagua_py.launch.spark.tasks import spark_context, spark_properties, stream_tasks
 from guagua_py.launch.tasks import Order, class_location
-from guagua_py.options import read_options
 from guagua_py.passes import ByteRange, Task
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import locate

@@ -10,9 +10,8 @@ from typing import Annotated
 
 import javaproperties
 
-from guagua_py.config import Settings, read_entries
+from guagua_py.config import Settings, read_entries, read_options
 from guagua_py.errors import InputError
-from guagua_py.options import read_options
 from guagua_py.storage import Storage
 from guagua_py.storage.paths import has_scheme
 

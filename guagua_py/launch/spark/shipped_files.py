@@ -9,15 +9,13 @@ from contextlib import chdir, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from guagua_py.config import PREFIX, Entry, Settings, entries_from
-from guagua_py.coordination.protocol.job import JobKey
-from guagua_py.coordination.protocol.options import JobOptions
+from guagua_py.config import PREFIX, Entry, Settings, entries_from, read_options
+from guagua_py.coordination.protocol.job import JobKey, JobOptions
 from guagua_py.coordination.protocol.ownership import KEY_VARIABLE
 from guagua_py.coordination.store.credentials import SECRET_VARIABLE, find_secret
 from guagua_py.keys import FRAMEWORK_KEYS
 from guagua_py.launch.local.processes import thread_limits
-from guagua_py.launch.roles.scratch import new_scratch
-from guagua_py.options import read_options
+from guagua_py.launch.scratch import new_scratch
 from guagua_py.storage import Storage
 from guagua_py.storage.hadoop_conf import (
     HDFS_SECRET_VARIABLE,

@@ -22,8 +22,8 @@ from typing import Any
 
 from guagua_py.config import Settings
 from guagua_py.errors import GuaguaError, InputError, MachineError, describe, revive
+from guagua_py.launch.private_zookeeper import find_java
 from guagua_py.launch.spark.properties import Properties, new_properties
-from guagua_py.launch.zookeeper.java import find_java
 
 try:
     from py4j.protocol import Py4JError

@@ -12,7 +12,7 @@ import numpy as np
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, listed
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingStep
 from nn.data.encode.kinds.category import Levels
 from nn.data.encode.kinds.number import Standard
 from nn.data.spellings import Categories
@@ -108,9 +108,9 @@ class Target:
 class Encoder:
     """An encoded row has a column for each step, any exposure, each target, and its weight."""
 
-    steps: Sequence[Step]
+    steps: Sequence[EncodingStep]
     targets: Sequence[Target]
-    derived: Mapping[str, Step] = field(default_factory=dict)
+    derived: Mapping[str, EncodingStep] = field(default_factory=dict)
     """These steps run first and in order. Each adds a column that later ones may read."""
 
     @property
@@ -123,7 +123,7 @@ class Encoder:
         return self.targets[0].exposure
 
     @cached_property
-    def inputs(self) -> list[Step]:
+    def inputs(self) -> list[EncodingStep]:
         """Returns the steps, and then one for any exposure, which the network does not read."""
         name, usual = self.exposure, self.targets[0].usual_exposure
         return [*self.steps, *([Standard(name, 0.0, usual)] if name and usual else [])]
@@ -138,7 +138,7 @@ class Encoder:
         steps = *self.derived.values(), *self.steps
         return {step.column: step for step in steps if isinstance(step, Levels)}
 
-    def sources(self, step: Step) -> list[str]:
+    def sources(self, step: EncodingStep) -> list[str]:
         """Returns the raw columns on which a step depends."""
         groups = (self.sources(self.derived[n]) if n in self.derived else [n] for n in step.columns)
         return list(dict.fromkeys(name for group in groups for name in group))
@@ -164,7 +164,7 @@ class Encoder:
         """Returns encoded rows with a weight of 1. Their targets are 0 unless `labelled`."""
         batch = self.derive(batch, precision)
         columns = np.zeros((self.row_width, batch.rows), precision)
-        parts: list[Step | Target] = [*self.inputs, *(self.targets if labelled else ())]
+        parts: list[EncodingStep | Target] = [*self.inputs, *(self.targets if labelled else ())]
         with np.errstate(over="ignore", invalid="ignore"):
             for place, part in enumerate(parts):
                 columns[place] = part.apply(batch)

@@ -1,4 +1,4 @@
-"""Fits the preprocessing to merged statistics."""
+"""Fits the preprocessing to merged statistics, or carries an initial model's over to them."""
 
 import logging
 import sys
@@ -11,15 +11,16 @@ from itertools import compress
 import numpy as np
 
 from guagua_py.errors import InputError
-from guagua_py.wire import Array, Json
+from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch
 from nn.data.encode.encoder import Encoder, Target
 from nn.data.encode.field import Field, parts_of
+from nn.data.encode.folds import line_of, statistics_of
 from nn.data.encode.kinds import NUMBER
-from nn.data.encode.kinds.base import Derived, Fitting, Step
+from nn.data.encode.kinds.base import Derived, EncodingOptions, EncodingStep, Fitting
 from nn.data.encode.kinds.category import Levels, is_identifier
+from nn.data.encode.kinds.groups import LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Standard
-from nn.data.encode.kinds.options import EncodingOptions
 from nn.data.encode.kinds.time import Later, Trend, is_telling
 from nn.data.encode.labels import describe_strays, fit_target, label_counts, stray_labels
 from nn.data.profile.levels import LevelSummary
@@ -67,7 +68,7 @@ def fit_encoder(
     }
     derived = Derived({field.name for field in fields})
 
-    def fit_steps(most_bins: int) -> list[Step]:
+    def fit_steps(most_bins: int) -> list[EncodingStep]:
         derived.clear()
         fitting = Fitting(
             options, rows, derived, classes, most_bins, max(numbers, 1), most_values, text_classes
@@ -131,7 +132,7 @@ def _warn_of_pooling(
                 )
 
 
-def _warn_of_respellings(steps: Sequence[Step]) -> None:
+def _warn_of_respellings(steps: Sequence[EncodingStep]) -> None:
     for step in steps:
         if isinstance(step, Levels) and (pairs := respellings(step.levels, step.levels)):
             one, other = next(iter(pairs.items()))
@@ -165,7 +166,7 @@ def _features(fields: Sequence[Field]) -> list[Field]:
     return [field for field in fields if field.role == "feature"]
 
 
-def _inputs(steps: Sequence[Step]) -> int:
+def _inputs(steps: Sequence[EncodingStep]) -> int:
     return sum(step.feature(0).size for step in steps)
 
 
@@ -195,3 +196,46 @@ def posing_as_later(encoder: Encoder, batch: Batch, column: str, poses: Array) -
             if isinstance(step, Trend | Later):
                 columns[name] = step.apply(times).astype(np.float32)
     return Batch(batch.rows, columns)
+
+
+def with_new_values(encoder: Encoder, statistics: Statistics) -> Encoder:
+    """Gives a group to each value that an identifier has gained. The network's inputs stay."""
+    derived, sizes = dict(encoder.derived), dict[str, tuple[int, int]]()
+    counted = {step.column for step in statistics_of(encoder).values() if step.measure == "count"}
+    grown = {n: s for n, s in derived.items() if n in counted and isinstance(s, Levels)}
+    room = max(MAX_IDENTIFIER_VALUES - sum(len(step.levels) for step in grown.values()), 0)
+    for name, step in derived.items():
+        if name in grown:
+            known = grown[name]
+            ranked = statistics.levels(step.column).ranked()
+            new = [x for x in ranked if known.categories.find(x) is None][: room // len(grown)]
+            derived[name] = Levels(step.column, [*known.levels, *new])
+            sizes[name] = len(known.levels), len(new)
+        elif isinstance(step, Pairs) and step.other in sizes:
+            size = step.size + sizes[step.other][1]
+            keys = [key // step.size * size + key % step.size for key in step.keys]
+            derived[name] = replace(step, size=size, keys=keys)
+        elif isinstance(step, LabelStatistic) and step.column in sizes:
+            old, added = sizes[step.column]
+            values = [*step.values[:old], *[0.0] * added, *step.values[old:]]
+            derived[name] = replace(step, values=values)
+    return Encoder(encoder.steps, encoder.targets, derived)
+
+
+def with_earlier_sums(encoder: Encoder, sums: Arrays) -> Arrays:
+    """Puts into period 0 the sums behind the encoder's statistics, for a table like this one.
+
+    A weight of evidence has no count beside it, so its sums cannot be known.
+    """
+    sums, rows = {name: array.copy() for name, array in sums.items()}, dict[str, Array]()
+    for step in statistics_of(encoder).values():
+        own, line = sums[step.column], line_of(encoder, step)
+        if step.measure == "count":
+            rows[step.column] = np.expm1(step.values)
+        elif step.column in rows:
+            totals = own[[0, line], :, 1:].sum(axis=(1, 2))
+            own[0, :, 0], own[line, :, 0] = (
+                rows[step.column],
+                step.labels(rows[step.column], *totals),
+            )
+    return sums

@@ -16,7 +16,7 @@ from guagua_py.codec import array_from_json, array_to_json
 from guagua_py.wire import Array, Arrays, Json
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Encoder, Target
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingStep
 from nn.data.encode.kinds.groups import LabelStatistic, Pairs
 from nn.data.encode.kinds.number import Ramps, Standard, continuous_gain
 from nn.data.encode.kinds.text import TextScores
@@ -178,7 +178,7 @@ def line_of(encoder: Encoder, step: LabelStatistic) -> int:
     return 1 + (described_labels(encoder).index(step.label) if step.measure == "odds" else 0)
 
 
-def statistic_inputs(name: str, values: Array, rows: Array, clip: float) -> list[Step]:
+def statistic_inputs(name: str, values: Array, rows: Array, clip: float) -> list[EncodingStep]:
     """Encodes a statistic as a number, given how many training rows get each of these values."""
     values, inverse = np.unique(values[rows > 0], return_inverse=True)
     if len(values) < 2:

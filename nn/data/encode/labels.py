@@ -9,8 +9,8 @@ from guagua_py.errors import InputError
 from nn.data.columns import Vocabulary, as_number, listed, spell
 from nn.data.encode.encoder import Target
 from nn.data.encode.field import Field
+from nn.data.encode.kinds.base import EncodingOptions
 from nn.data.encode.kinds.number import mean_and_std
-from nn.data.encode.kinds.options import EncodingOptions
 from nn.data.profile.numbers import NumberSummary
 from nn.data.profile.statistics import Statistics
 from nn.data.spellings import Categories

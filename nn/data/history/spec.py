@@ -17,8 +17,8 @@ from nn.data.columns import Batch, Coded
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import NUMBER
 from nn.data.history.columns import ALL, HistoryColumn, length_of
+from nn.data.sampling import mix
 from nn.data.spellings import Categories
-from nn.data.store.sampling import mix
 
 MISSING = -(1 << 63)
 ID, TIME, KNOWN = range(3)

@@ -17,16 +17,16 @@ import numpy as np
 from guagua_py.passes import Pass, Task, tasks_of
 from guagua_py.storage import Storage
 from guagua_py.wire import Array
+from nn.data.cache import spilled
 from nn.data.columns import Batch, listed
+from nn.data.exchange import ComputedColumns, block_rows, read_groups, write_groups
 from nn.data.history.columns import HistoryColumn
 from nn.data.history.coverage import Coverage
 from nn.data.history.spec import ID, MISSING, History, Records
 from nn.data.history.windows import history_of, on_demand
-from nn.data.read.bad_rows import BadRows
+from nn.data.read.reader import BadRows
 from nn.data.read.source import Source
 from nn.data.read.table import Table
-from nn.data.store.cache import spilled
-from nn.data.store.exchange import ComputedColumns, block_rows, read_groups, write_groups
 
 log = logging.getLogger("guagua")
 

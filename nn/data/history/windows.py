@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from guagua_py.wire import Array
+from nn.data.cache import spilled
 from nn.data.history.columns import ALL, HistoryColumn
 from nn.data.history.spec import ID, KNOWN, MISSING, TIME, History, Records, joined_keys
-from nn.data.store.cache import spilled
-from nn.data.store.sampling import mix
+from nn.data.sampling import mix
 
 _ROWS_AT_ONCE, _ALL_ROWS = 1 << 19, slice(None)
 

@@ -15,11 +15,11 @@ import numpy as np
 
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
+from nn.data.profile import ColumnSummary
 from nn.data.profile.levels import LevelSummary, TextSummary
 from nn.data.profile.numbers import NumberSummary
 from nn.data.profile.statistics import Statistics
-from nn.data.profile.summary import Summary
-from nn.data.store.sampling import draws, mix, seed_of
+from nn.data.sampling import draws, mix, seed_of
 
 _SAMPLE, _BUCKETS = 4096, 4096
 _STRIP_CELLS = 1 << 15
@@ -158,7 +158,7 @@ class Census:
         return Copies()
 
 
-def _may_be_key(summary: Summary) -> bool:
+def _may_be_key(summary: ColumnSummary) -> bool:
     """Tells whether a column may have a text or a whole number of its own for each row."""
     if isinstance(summary, TextSummary):
         return False
@@ -171,7 +171,7 @@ def _may_be_key(summary: Summary) -> bool:
     return has_room and not (summary.missing or repeats or (values % 1).any())
 
 
-def _collision(summary: Summary) -> float:
+def _collision(summary: ColumnSummary) -> float:
     """Returns a bound on the chance that two rows have the same value."""
     if isinstance(summary, TextSummary):
         return summary.collision

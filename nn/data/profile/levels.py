@@ -11,7 +11,7 @@ import numpy as np
 from guagua_py.codec import from_json, to_json
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, add_counts, as_typed, checksums
-from nn.data.profile.summary import Summary
+from nn.data.profile import ColumnSummary
 from nn.data.tokens import MOST_CHARACTERS
 
 MAX_CATEGORIES = 2_000_000
@@ -20,7 +20,7 @@ _TEXT_BUCKETS = 4096
 _Stored = tuple[list[str], Array, int, Array | None]
 
 
-class LevelSummary(Counter[str], Summary, tag="level_summary"):
+class LevelSummary(Counter[str], ColumnSummary, tag="level_summary"):
     """Counts the rows of each level. The level "" counts the missing cells.
 
     Past `MAX_CATEGORIES` it forgets the levels, and counts rows in buckets by a hash. A second
@@ -111,7 +111,7 @@ def _hashed(levels: Iterable[str]) -> Array:
 
 
 @dataclass
-class TextSummary(Summary, tag="text_summary"):
+class TextSummary(ColumnSummary, tag="text_summary"):
     """Keeps no text."""
 
     missing: int = 0

@@ -11,7 +11,7 @@ import numpy as np
 
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch
-from nn.data.profile.summary import Summary
+from nn.data.profile import ColumnSummary
 from nn.kernels.library import LOOPS, load_library, pointer
 
 MAX_BUCKETS = 1024
@@ -102,7 +102,7 @@ def _keys_of(values: Array) -> Array:
 
 
 @dataclass
-class NumberSummary(Summary, tag="number_summary"):
+class NumberSummary(ColumnSummary, tag="number_summary"):
     """Adds the values exactly, as whole numbers, so that their order and batches cannot show."""
 
     count: int = 0

@@ -4,20 +4,20 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from nn.data.columns import Batch
+from nn.data.profile import ColumnSummary
 from nn.data.profile.levels import LevelSummary
 from nn.data.profile.numbers import NumberSummary
-from nn.data.profile.summary import Summary
 
 
 @dataclass
 class Statistics:
     """Holds a summary of each column. `summarise` makes one for a table's fields."""
 
-    columns: dict[str, Summary]
+    columns: dict[str, ColumnSummary]
 
     def add(self, batch: Batch) -> None:
         """Adds the batch's rows to the summaries, and ignores its other columns."""
-        alike: dict[type[Summary], dict[str, Summary]] = defaultdict(dict)
+        alike: dict[type[ColumnSummary], dict[str, ColumnSummary]] = defaultdict(dict)
         for name, summary in self.columns.items():
             alike[type(summary)][name] = summary
         for summary_type, summaries in alike.items():

@@ -15,7 +15,7 @@ from guagua_py.storage.splits import Split, neighbours
 from guagua_py.wire import Array
 from nn.data.read.avro_file import LOGICAL_TYPE, MAGIC, AvroFile, Cells, open_avro
 from nn.data.read.options import InputOptions
-from nn.data.read.reader import CellType, Head, RawBatch, Reader, from_julian, place_of_row
+from nn.data.read.reader import CellType, RawBatch, Reader, TableHead, from_julian, place_of_row
 from nn.data.read.table import Table
 from nn.kernels.library import LOOPS, load_library
 
@@ -54,12 +54,16 @@ class AvroReader(Reader):
         has_mark = start.startswith(MAGIC) and (b"avro." in start or start[4:5] < b" ")
         return has_mark or path.endswith(".avro")
 
-    def head(self, storage: Storage, paths: Sequence[str], options: InputOptions) -> Head | None:
+    def head(
+        self, storage: Storage, paths: Sequence[str], options: InputOptions
+    ) -> TableHead | None:
         for path in paths:
             with open_avro(storage, path) as avro:
                 if any(block.rows for block in avro.blocks()):
                     columns = _columns(avro)
-                    return Head(path, list(columns), [one.cell_type for one in columns.values()])
+                    return TableHead(
+                        path, list(columns), [one.cell_type for one in columns.values()]
+                    )
         return None
 
     def read(

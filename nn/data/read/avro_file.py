@@ -21,8 +21,7 @@ import numpy as np
 
 from guagua_py.errors import GuaguaError, InputError, file_error
 from guagua_py.storage import Storage
-from guagua_py.storage.compression import zstd
-from guagua_py.storage.hadoop_codecs import MAX_BLOCK_BYTES, unpack_snappy
+from guagua_py.storage.compression import MAX_BLOCK_BYTES, unpack_snappy, zstd
 from guagua_py.storage.splits import END
 from guagua_py.wire import Array
 from nn.data.read.reader import is_julian, wrong_format

@@ -15,8 +15,7 @@ import polars as pl
 from sqlglot import exp
 
 from nn.data.cells import DURATION, CellRules, to_numbers
-from nn.data.read.condition import as_time, duckdb_sql
-from nn.data.read.sql import SqlError, type_of
+from nn.data.read.condition import SqlError, as_time, duckdb_sql, type_of
 from nn.data.times import as_timestamps, to_times, usual_times
 
 # A double cannot tell such whole numbers apart, so they are compared as long integers.
@@ -30,7 +29,7 @@ _CHOICES = exp.Coalesce, exp.Nullif, exp.Case, exp.If
 
 
 @dataclass(frozen=True)
-class Sample:
+class ColumnSample:
     """Holds a column's first cells, and the types that it can be read as, its own type first."""
 
     cells: pl.Series
@@ -90,7 +89,9 @@ def as_type(column: pl.Series, name: str, rules: CellRules) -> pl.Series:
     return column.cast(pl.Int64 if name == "integer" else pl.Decimal(38, 0), strict=False)
 
 
-def typed(tree: exp.Expr, samples: dict[str, Sample]) -> tuple[str, dict[str, tuple[str, str]]]:
+def typed(
+    tree: exp.Expr, samples: dict[str, ColumnSample]
+) -> tuple[str, dict[str, tuple[str, str]]]:
     """Returns DuckDB's SQL, and the column and the type that each name in it stands for."""
     tree = tree.copy()
     typist = _Typist(samples)
@@ -107,10 +108,10 @@ def typed(tree: exp.Expr, samples: dict[str, Sample]) -> tuple[str, dict[str, tu
 
 
 class _Typist:
-    def __init__(self, samples: dict[str, Sample]) -> None:
+    def __init__(self, samples: dict[str, ColumnSample]) -> None:
         self._samples = samples
 
-    def sample(self, column: exp.Expr) -> Sample:
+    def sample(self, column: exp.Expr) -> ColumnSample:
         return self._samples[column.meta["name"]]
 
     def read_as(self, column: exp.Expr, name: str) -> None:
@@ -254,7 +255,7 @@ def _makes_text(node: exp.Expr | None) -> bool:
     return isinstance(node, exp.Concat | exp.ConcatWs | exp.DPipe)
 
 
-def _are_other_times(sample: Sample, node: exp.Expr) -> bool:
+def _are_other_times(sample: ColumnSample, node: exp.Expr) -> bool:
     """Tells whether it would be senseless to compare these cells with an ISO date as text."""
     if sample.cells.dtype != pl.String or not (
         "time" in sample.types or isinstance(node, _ORDERINGS)

@@ -18,8 +18,7 @@ from nn.data.cells import CellRules
 from nn.data.columns import Batch, Coded, listed, spell
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import TIME
-from nn.data.read.bad_rows import BadRows
-from nn.data.read.reader import RawBatch
+from nn.data.read.reader import BadRows, RawBatch
 from nn.data.read.table import Table
 from nn.data.spellings import Categories, amount, duration
 from nn.data.times import TIME_REMEDY

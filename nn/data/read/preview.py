@@ -14,7 +14,7 @@ from guagua_py.storage.splits import END, cut, default_split_size
 from nn.data.columns import Vocabulary
 from nn.data.encode.field import Field
 from nn.data.read.options import InputOptions
-from nn.data.read.reader import CellType, Guess, Head, Reader
+from nn.data.read.reader import CellType, Guess, Reader, TableHead
 from nn.data.read.source import Source
 from nn.data.read.table import MAX_COLUMNS, Dialect, Table, places_in
 from nn.data.read.table_files import TableFiles, find_files, no_rows
@@ -31,7 +31,7 @@ class Preview:
     found: TableFiles
     """These are the files of the partitions that `where` leaves."""
     reader: Reader
-    head: Head
+    head: TableHead
     names: list[str] | None
     """This is None if the columns are known only by their numbers."""
     partitions: list[str]
@@ -52,7 +52,9 @@ class Preview:
         if place < self.width:
             return self.head.share_of_numbers(place, self.dialect, rows)
         values = {f.partition_value(name) for f in self.found.files if f.has_partition(name)}
-        return Head("", rows=[[one] for one in values if one]).share_of_numbers(0, self.dialect)
+        return TableHead("", rows=[[one] for one in values if one]).share_of_numbers(
+            0, self.dialect
+        )
 
     def table(self, names: list[str], fields: list[Field], precision: str) -> Table:
         """Makes the table whose files have the columns `names`, with its filter for rows."""
@@ -129,7 +131,9 @@ def preview_files(
     keys = (name for file in whole.files for name in file.partition)
     partitions = list({name.casefold(): name for name in keys}.values())
     if whole.columns:
-        head = Head(head.path, [one.name for one in whole.columns], list(whole.columns.values()))
+        head = TableHead(
+            head.path, [one.name for one in whole.columns], list(whole.columns.values())
+        )
     elif head.header and len(whole.paths) > 1:
         others = [file for file in found.files if file.path != head.path]
         for other in sampled_heads(storage, reader, others, options):
@@ -173,7 +177,7 @@ def guess_settings(
     return {} if found.text_options else found.reader(storage).guess(storage, found.paths, options)
 
 
-def _names(head: Head, declared: list[str] | None) -> list[str] | None:
+def _names(head: TableHead, declared: list[str] | None) -> list[str] | None:
     if declared and head.header and len(declared) != head.width:
         raise InputError(
             f"guagua.input.columns has {len(declared)} names, but {head.path} has {head.width}."
@@ -191,7 +195,7 @@ def _names(head: Head, declared: list[str] | None) -> list[str] | None:
 
 def sampled_heads(
     storage: Storage, reader: Reader, files: Sequence[InputFile], options: InputOptions
-) -> Iterator[Head]:
+) -> Iterator[TableHead]:
     """Looks at the newest part, and at others that are spread evenly over the table."""
     for path in _sample(files):
         with suppress(InputError):  # If its rows are wanted, reading them reports what is wrong.
@@ -200,8 +204,12 @@ def sampled_heads(
 
 
 def other_heads(
-    storage: Storage, reader: Reader, files: Sequence[InputFile], options: InputOptions, known: Head
-) -> Iterator[Head]:
+    storage: Storage,
+    reader: Reader,
+    files: Sequence[InputFile],
+    options: InputOptions,
+    known: TableHead,
+) -> Iterator[TableHead]:
     """Reads the names in every part, and looks at the first part that has each set of them."""
     seen = {frozenset(known.header or ())}
     for path in dict.fromkeys([*_sample(files), *(file.path for file in files if file.size)]):
@@ -220,7 +228,7 @@ def _sample(files: Sequence[InputFile]) -> list[str]:
     return list(dict.fromkeys(file.path for file in (*spread, newest)))
 
 
-def merge_head(head: Head, other: Head, only: Collection[str] | None = None) -> None:
+def merge_head(head: TableHead, other: TableHead, only: Collection[str] | None = None) -> None:
     """Adds to `head` the other part's further columns, or those of them that are in `only`."""
     head.escape = head.escape or other.escape
     if not (head.header and other.header):

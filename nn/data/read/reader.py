@@ -1,5 +1,6 @@
-"""What a file format must provide, so that tables in it can be trained on and scored."""
+"""Defines what a file format must provide, and counts the rows that cannot be read."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -16,10 +17,59 @@ from guagua_py.storage.splits import Split
 from nn.data.read.options import InputOptions
 from nn.data.read.table import Dialect, Table
 
+log = logging.getLogger("guagua")
+
+_REPORTED = 10
+
 START_BYTES = 16
 """A format is recognised by so many of a file's first bytes."""
 _REFORM = -141_427  # 1582-10-15, in days from 1970.
 _JULIAN_START = -719_470  # 1 March of the year 0, so that a leap day ends a year.
+
+
+class BadRows:
+    """Logs the first few bad rows, and raises an error at the first one past the allowance."""
+
+    def __init__(self, allowance: int, is_quiet: bool = False) -> None:
+        """`is_quiet` is for rows that were read, and logged, before."""
+        self.is_quiet = is_quiet
+        self.allowance = allowance
+        self.count = 0
+
+    def add(self, describe: Callable[[], str]) -> None:
+        """Takes the message as a function, since finding a line's number may read the file."""
+        self.count += 1
+        if self.count > self.allowance:
+            spent = f" That is bad row {self.count}; guagua.input.bad.rows allows {self.allowance}."
+            raise InputError(describe() + (spent if self.allowance else ""))
+        if self.count <= _REPORTED and not self.is_quiet:
+            log.warning("Skipped a bad row. %s", describe())
+
+
+def require_allowed(total: int, allowance: int) -> None:
+    """Checks the sum of several readers' counts, each of which had the whole allowance."""
+    if total > allowance:
+        raise InputError(
+            f"The input has at least {total} bad rows, more than guagua.input.bad.rows allows "
+            f"({allowance})."
+        )
+
+
+def no_good_rows(path: str, where: str | None) -> InputError:
+    condition = f" that meet the condition {where}" if where else ""
+    return InputError(f"{path}: the input holds no good data rows{condition}.")
+
+
+class Tally(BadRows):
+    """Counts every bad row, and keeps what is wrong with the first."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self.first = ""
+
+    def add(self, describe: Callable[[], str]) -> None:
+        self.count += 1
+        self.first = self.first or describe()
 
 
 class CellType(Enum):
@@ -48,7 +98,7 @@ class CellType(Enum):
 
 
 @dataclass
-class Head:
+class TableHead:
     """Describes the start of a table: its columns, and either their types or its first rows."""
 
     path: str
@@ -135,7 +185,9 @@ class Reader(ABC):
         """Returns whether a file with this path and these first bytes is in this format."""
 
     @abstractmethod
-    def head(self, storage: Storage, paths: Sequence[str], options: InputOptions) -> Head | None:
+    def head(
+        self, storage: Storage, paths: Sequence[str], options: InputOptions
+    ) -> TableHead | None:
         """Looks at the first of these files, none of which is empty. None means no rows."""
 
     @abstractmethod

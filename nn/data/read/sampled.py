@@ -1,26 +1,77 @@
-"""Settles, from a sample of their cells, what stored strings hold and how times are written."""
+"""Settles from a bounded excerpt what stored strings hold, and how times are written."""
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
 
 from guagua_py.errors import InputError
 from nn.data.cells import DURATION, CellRules, Entries, format_entries, with_formats
-from nn.data.columns import Vocabulary
+from nn.data.columns import Batch, Vocabulary
 from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, TIME
-from nn.data.read.bad_rows import Tally
-from nn.data.read.excerpt import excerpt_of
-from nn.data.read.guessing import MISSING_MARKERS
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import Preview
-from nn.data.read.reader import CellType
+from nn.data.read.reader import BadRows, CellType, Tally
 from nn.data.read.schema import numbered
+from nn.data.read.source import Source
 from nn.data.read.table import Table
+from nn.data.read.text import MISSING_MARKERS
 from nn.data.spellings import BOOLEANS
 from nn.data.time_formats import Formats, choice_among, find_formats
 
+_BYTES_PER_CELL = 4
+_CELLS_PER_PIECE = 1 << 20
+_MOST_PIECES = 16
+
 _CELLS = 200_000
+
+
+class Excerpt:
+    """Yields about `cells` cells, given a function that reads neighbouring splits."""
+
+    def __init__(
+        self, source: Source, read: Callable[[Sequence[int]], Iterator[Batch]], cells: int
+    ) -> None:
+        self._read = read
+        count = len(source.splits)
+        self._pieces: list[Sequence[int]] = [range(count)]
+        self._share = _BYTES_PER_CELL * cells  # Parquet can pack many cells into a byte.
+        if sum(split.size for split in source.splits) > _BYTES_PER_CELL * cells:
+            pieces = min(count, _MOST_PIECES, max(4, cells // _CELLS_PER_PIECE))
+            starts = np.linspace(0, count - 1, pieces).round().astype(int).tolist()
+            self._pieces = [range(*ends) for ends in pairwise([*starts, count])]
+            self._share = cells // pieces
+        self.rows = 0
+        self.is_whole = True
+        """This and `rows` are final once the batches have been read."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        for splits in self._pieces:
+            cells = 0
+            for batch in self._read(splits):
+                if cells >= self._share:
+                    self.is_whole = False
+                    break
+                kept = 0 if batch.kept is None else batch.kept.width
+                cells += batch.rows * (len(batch.columns) + kept)
+                self.rows += batch.rows
+                yield batch
+
+
+def excerpt_of(
+    options: InputOptions, preview: Preview, table: Table, bad_rows: BadRows, cells: int
+) -> Excerpt:
+    storage = preview.storage
+    source = preview.source(storage, options)
+
+    def read(splits: Sequence[int]) -> Iterator[Batch]:
+        return (batch for _, batch in source.read(storage, table, bad_rows, splits))
+
+    return Excerpt(source, read, cells)
 
 
 def with_column_types(preview: Preview, options: InputOptions) -> InputOptions:

@@ -11,7 +11,7 @@ from nn.data.encode.field import Field
 from nn.data.encode.kinds import CATEGORY, NUMBER, TEXT, TIME
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import Preview
-from nn.data.read.reader import CellType, Head
+from nn.data.read.reader import CellType, TableHead
 from nn.data.read.table import Table
 
 log = logging.getLogger("guagua")
@@ -118,7 +118,7 @@ def require_flat(preview: Preview, columns: Sequence[str]) -> None:
         )
 
 
-def is_index(head: Head, name: str, place: int) -> bool:
+def is_index(head: TableHead, name: str, place: int) -> bool:
     """In text, pandas and R write the index first and give it no name."""
     is_unnamed = (head.header or [])[:1] in ([""], ["Unnamed: 0"]) and name in ("1", "Unnamed: 0")
     return (place == 0 and is_unnamed) or bool(_UNNAMED_INDEX.fullmatch(name))
@@ -213,7 +213,7 @@ def scoring_table(
     return replace(table, keep=kept, has_empty_rows=not needs_labels)
 
 
-def _in_order_of(head: Head, names: list[str]) -> list[str]:
+def _in_order_of(head: TableHead, names: list[str]) -> list[str]:
     """Orders the names of `input.columns` as the header does, where they respell its own."""
     ours, theirs = (
         [re.sub(r"[\W_]", "", n.casefold()) for n in x] for x in (names, head.header or ())

@@ -14,16 +14,14 @@ from guagua_py.wire import Array
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch, Coded, Vocabulary
 from nn.data.encode.kinds import ColumnKind
-from nn.data.read.bad_rows import BadRows
-from nn.data.read.declared import read_declared
-from nn.data.read.formats import READERS
-from nn.data.read.reader import RawBatch
+from nn.data.exchange import ComputedColumns
+from nn.data.read.formats import READERS, read_declared
+from nn.data.read.reader import BadRows, RawBatch
 from nn.data.read.table import Table
-from nn.data.store.exchange import ComputedColumns
 
 
 @dataclass(frozen=True)
-class Snapshot:
+class TableSnapshot:
     """Names one version of a table that keeps a log."""
 
     format: str
@@ -41,7 +39,7 @@ class Snapshot:
 class Source:
     files: list[InputFile]
     splits: list[Split]
-    snapshot: Snapshot | None = None
+    snapshot: TableSnapshot | None = None
     history: ComputedColumns | None = None
     """Once they have been computed, this adds the history columns to the rows."""
 

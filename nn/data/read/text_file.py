@@ -16,7 +16,7 @@ from typing import BinaryIO, NamedTuple, cast
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.compression import open_inflated
-from guagua_py.storage.lines import MAX_LINE_BYTES, LineReader, LineTooLongError, count_lines
+from guagua_py.storage.splits import MAX_LINE_BYTES, LineReader, LineTooLongError, count_lines
 from nn.data.columns import KEY_NAME, NO_BREAK_SPACES, as_number
 from nn.data.read.table import Dialect
 
@@ -42,7 +42,7 @@ _OTHER_FORMATS = {
 BACKSLASH = "\\"
 
 
-class Record(NamedTuple):
+class TextRecord(NamedTuple):
     line: int
     """Lines are counted from 0 within their block."""
     fields: list[str]
@@ -51,7 +51,7 @@ class Record(NamedTuple):
 
 def split_records(
     block: bytes, dialect: Dialect, at_most: float = math.inf, empty_width: int = 0
-) -> tuple[list[Record], bytes]:
+) -> tuple[list[TextRecord], bytes]:
     """Returns the records, and the lines of a last one with an open quote.
 
     An empty record is left out, unless it has `empty_width` fields.
@@ -69,7 +69,7 @@ def split_records(
         skipinitialspace=dialect.delimiter != " ",
         strict=True,
     )
-    records: list[Record] = []
+    records: list[TextRecord] = []
     is_ascii = block.isascii()
     while (first := reader.line_num) < len(lines) and len(records) < at_most:
         try:
@@ -77,10 +77,10 @@ def split_records(
             if (text := "".join(fields).strip(BLANKS)) or len(fields) == empty_width:
                 if not is_ascii:
                     text.encode()
-                records.append(Record(first, fields))
+                records.append(TextRecord(first, fields))
         except UnicodeEncodeError:
             error = "the text is not UTF-8. Set guagua.input.encoding, for example to cp1252."
-            records.append(Record(first, [], error))
+            records.append(TextRecord(first, [], error))
         except csv.Error as error:
             # How many rows an open quote has swallowed cannot be known.
             if reader.line_num > first + 1:
@@ -89,7 +89,7 @@ def split_records(
             remedy = escape_advice(lines[first], dialect).strip()
             remedy = remedy or delimiter_advice("".join(after_quotes), dialect) or ""
             remedy = remedy or "If quotes are plain text, set guagua.input.quote=none."
-            records.append(Record(first, [], f"bad quoting ({error}). {remedy}"))
+            records.append(TextRecord(first, [], f"bad quoting ({error}). {remedy}"))
     return records, b""
 
 

@@ -13,10 +13,9 @@ from guagua_py.storage.listing import InputFile
 from guagua_py.wire import Array
 from nn.data.cells import CellRules
 from nn.data.columns import Vocabulary
-from nn.data.read.condition import bound, columns_of, parse, without
-from nn.data.read.condition_types import Sample, as_type, typed, without_missing
+from nn.data.read.condition import SqlError, bound, columns_of, parse, rows_that_meet, without
+from nn.data.read.condition_types import ColumnSample, as_type, typed, without_missing
 from nn.data.read.reader import RawBatch
-from nn.data.read.sql import SqlError, rows_that_meet
 from nn.data.read.table import Dialect, RowFilter, Table
 
 _SAMPLE_ROWS = 1000
@@ -31,7 +30,7 @@ class Selection:
         self._unless = parse(unless[1] or "false", unless[0])
         self._whole = without(self._where, self._unless)
         self.columns = columns_of(self._whole)
-        self._partitions: dict[str, Sample] = {}
+        self._partitions: dict[str, ColumnSample] = {}
 
     def prune(
         self, files: Sequence[InputFile], strings: Collection[str]
@@ -49,7 +48,9 @@ class Selection:
             if all(file.has_partition(name) for file in partitions.values())
         }
         rules, texts = CellRules(), set(map(str.lower, strings))
-        self._partitions = {n: Sample.of(c, rules, n in texts, True) for n, c in cells.items()}
+        self._partitions = {
+            n: ColumnSample.of(c, rules, n in texts, True) for n, c in cells.items()
+        }
 
         def is_known(name: str) -> bool:
             return name.lower() in cells
@@ -78,14 +79,16 @@ class Selection:
         frame = sample.cells.head(_SAMPLE_ROWS)
         cells = {name: frame[ours] for name, ours in columns.items()}
         rules = table.dialect.cell_rules(sample.decimal)
-        samples = {n: Sample.of(c, rules.of(c.name), c.name in texts) for n, c in cells.items()}
+        samples = {
+            n: ColumnSample.of(c, rules.of(c.name), c.name in texts) for n, c in cells.items()
+        }
         found = self._tried(self._whole, samples | self._partitions, cells, frame.height, rules)[0]
         return replace(found, columns={view: columns[name] for view, name in found.columns.items()})
 
     def _tried(
         self,
         condition: exp.Expr,
-        samples: dict[str, Sample],
+        samples: dict[str, ColumnSample],
         cells: Mapping[str, pl.Series],
         rows: int,
         rules: CellRules,

@@ -4,7 +4,7 @@ import numpy as np
 
 from guagua_py.wire import Array
 from nn.evaluation import metrics
-from nn.evaluation.ranking import Ranking
+from nn.evaluation.metrics import Ranking
 from nn.evaluation.report.findings import Scored
 
 Curve = tuple[Array, Array]

@@ -10,15 +10,25 @@ import numpy as np
 from guagua_py.config import PREFIX
 from nn.data.columns import listed
 from nn.data.encode.kinds.category import FEW_LEVELS
-from nn.data.read.source import Snapshot
-from nn.evaluation.report.charts import Line, chart, guide
-from nn.evaluation.report.findings import Findings
-from nn.evaluation.report.markup import Content, absent, bar, card, folded_table, legend, table, tag
-from nn.evaluation.report.masking import MASK, Masking
+from nn.data.read.source import TableSnapshot
+from nn.evaluation.report.findings import MASK, Findings, Masking
+from nn.evaluation.report.markup import (
+    Content,
+    Line,
+    absent,
+    bar,
+    card,
+    chart,
+    folded_table,
+    guide,
+    legend,
+    table,
+    tag,
+)
 from nn.evaluation.report.performance import COLOURS
 from nn.formats.model_file import identity
 from nn.model.model import Model
-from nn.model.record import Record
+from nn.model.scorer import Record
 
 _PHASES = "loading", "computing", "encoding", "waiting", "merging"
 _LISTS_OF_CLASSES = "input.classes", "nn.class.weights"
@@ -133,13 +143,13 @@ def _classes(names: Sequence[str]) -> str:
 
 def _lineage(model: Model, masking: Masking) -> dict[str, str]:
     record, settings = model.record, model.settings
-    snapshots = {part: Snapshot(**one) for part, one in record.get("snapshots", {}).items()}
+    snapshots = {part: TableSnapshot(**one) for part, one in record.get("snapshots", {}).items()}
     fingerprints = (f"{value} ({part})" for part, value in record.get("fingerprints", {}).items())
     facts = {
         "Fingerprint of the rows": ", ".join(fingerprints) or _UNRECORDED,
         "Training filter": masking.condition(settings.get("input.where")),
         "Validation filter": masking.condition(settings.get("validation.where")),
-        "Snapshot": "; ".join(f"{one} ({part})" for part, one in snapshots.items()),
+        "TableSnapshot": "; ".join(f"{one} ({part})" for part, one in snapshots.items()),
         "SHA-256 of the parent model": record.get("parent"),
     }
     if fitted := record.get("calibration"):

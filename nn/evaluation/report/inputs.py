@@ -9,7 +9,7 @@ import numpy as np
 from guagua_py.wire import Array
 from nn.evaluation.drift import MOVED, SHIFTED, Drift, score_shares, stability, stability_index
 from nn.evaluation.metrics import error_metric
-from nn.evaluation.report.findings import Findings
+from nn.evaluation.report.findings import FEWEST_ROWS, Findings
 from nn.evaluation.report.markup import (
     Content,
     absent,
@@ -21,7 +21,6 @@ from nn.evaluation.report.markup import (
     table,
     tag,
 )
-from nn.evaluation.report.masking import FEWEST_ROWS
 from nn.evaluation.report.performance import COLOURS, METRICS
 
 _MOST_DRIFTS = 300

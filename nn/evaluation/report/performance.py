@@ -9,9 +9,19 @@ from guagua_py.wire import Json
 from nn.evaluation.comparison import result_of
 from nn.evaluation.decisions import USUAL_THRESHOLD
 from nn.evaluation.report import curves
-from nn.evaluation.report.charts import Line, chart, guide
 from nn.evaluation.report.findings import Scored
-from nn.evaluation.report.markup import Content, card, figure, folded_table, percent, table, tag
+from nn.evaluation.report.markup import (
+    Content,
+    Line,
+    card,
+    chart,
+    figure,
+    folded_table,
+    guide,
+    percent,
+    table,
+    tag,
+)
 
 Models = Mapping[str, Scored]
 """The keys are the models' names, and the report's own model is the first."""

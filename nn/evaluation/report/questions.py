@@ -10,9 +10,19 @@ from nn.data.columns import listed
 from nn.evaluation.comparison import result_of
 from nn.evaluation.decisions import FEWEST_FOR_BEST, RATES
 from nn.evaluation.evaluation import Questions
-from nn.evaluation.report.charts import Line, chart, guide
-from nn.evaluation.report.markup import Content, card, figure, folded_table, percent, table, tag
-from nn.evaluation.report.masking import FEWEST_ROWS
+from nn.evaluation.report.findings import FEWEST_ROWS
+from nn.evaluation.report.markup import (
+    Content,
+    Line,
+    card,
+    chart,
+    figure,
+    folded_table,
+    guide,
+    percent,
+    table,
+    tag,
+)
 from nn.evaluation.report.performance import METRICS
 
 RATE_TITLES = dict(zip(RATES, ("Flagged", "Negatives flagged", "Positives missed"), strict=True))

@@ -12,7 +12,7 @@ import numpy as np
 from guagua_py.errors import InputError
 from guagua_py.wire import Json
 from nn.data.columns import spell
-from nn.data.encode.kinds.base import Step
+from nn.data.encode.kinds.base import EncodingStep
 from nn.data.encode.kinds.category import LevelValues
 from nn.data.encode.kinds.number import BinValues, Standard
 
@@ -100,7 +100,7 @@ class Normalisation:
     def methods(self) -> tuple[str, str]:
         return _METHODS[self._key]
 
-    def step(self, column: Column, marker: str | None) -> Step:
+    def step(self, column: Column, marker: str | None) -> EncodingStep:
         """Returns the column's encoding. Our reader takes the category `marker` for missing."""
         method = self.methods[not column.is_number]
         if column.is_number and method == "zscore":

@@ -11,7 +11,7 @@ from guagua_py.config import entries_from
 from guagua_py.storage.paths import has_scheme
 from guagua_py.wire import Json
 from nn.data.columns import as_number, spell
-from nn.data.keys import DIALECT_KEYS
+from nn.data.read.options import DIALECT_KEYS
 from nn.formats.shifu.columns import Column, Normalisation
 
 _CHOICES = {

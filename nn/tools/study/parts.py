@@ -16,9 +16,8 @@ from guagua_py.storage import Storage
 from guagua_py.wire import Array
 from nn.data.columns import Batch, Coded
 from nn.data.profile.copies import Census, Copies, row_hashes
-from nn.data.profile.sample import Sample
-from nn.data.store.sampling import draws, seed_of
-from nn.data.store.spool import Spooled, read_spooled
+from nn.data.sampling import Sample, draws, seed_of
+from nn.data.spool import Spooled, read_spooled
 from nn.training.spec.events import Timeline
 
 # No column's name starts with a tab.

@@ -28,7 +28,7 @@ from nn.data.read.options import class_entry
 from nn.data.read.schema import kept_names
 from nn.data.read.source import kept_column
 from nn.data.read.table import Table
-from nn.data.store.spool import Spool, Spooled
+from nn.data.spool import Spool, Spooled
 from nn.data.times import as_timestamps
 from nn.evaluation.predictions import save_frames
 from nn.formats.portable import free_name
@@ -175,12 +175,10 @@ class _Write(Pass[SpooledRows, Array, Array]):
 
 
 class TableParser:
-    def __init__(self, rows: JobRows, parting: Folds, keep: Sequence[str]) -> None:
-        self._options, self._parting, planned = rows.options, parting, rows.planned
+    def __init__(self, rows: JobRows, folds: Folds, keep: Sequence[str]) -> None:
+        self._options, self._folds, planned = rows.options, folds, rows.planned
         columns, path = planned.table.columns, planned.sources["train"].files[0].path
-        flags = dict.fromkeys(keep, "--keep") | (
-            {parting.group: "--group"} if parting.group else {}
-        )
+        flags = dict.fromkeys(keep, "--keep") | ({folds.group: "--group"} if folds.group else {})
         tables = {"train": replace(planned.table, keep=kept_names(columns, flags, path))}
         self._rows = replace(rows, planned=replace(planned, tables=planned.tables | tables))
         self._table = self._rows.inputs.table
@@ -190,7 +188,7 @@ class TableParser:
         self._kept = {free_name(f"kept_{n}", taken): name for n, name in enumerate(names)}
 
     def write(self, workers: Workers, folder: str) -> ParsedRows:
-        step, inputs = _Parse(workers.folder, self._parting.group, self._kept), self._rows.inputs
+        step, inputs = _Parse(workers.folder, self._folds.group, self._kept), self._rows.inputs
         profile, pieces = workers.run(step, self._rows)
         profile.require_good_rows(self._options)
         statistics, history = profile.statistics["train"], inputs.history
@@ -203,7 +201,7 @@ class TableParser:
         if time and not sizes[1:].all():
             raise InputError(
                 f"The table is to be cut into {cut.count} periods of {time}, but has too few "
-                f"values of {self._parting.group} to measure others in each. Ask for fewer "
+                f"values of {self._folds.group} to measure others in each. Ask for fewer "
                 "folds, or leave out --group."
             )
         # Validation rows of a later time would tell a forward fold about its future.
@@ -228,7 +226,7 @@ class TableParser:
     def _cut(
         self, workers: Workers, rows: SpooledRows, statistics: Statistics, time: str | None
     ) -> Cut:
-        count, group, count_in_time = astuple(self._parting)
+        count, group, count_in_time = astuple(self._folds)
         options, table = self._options, self._table
         if time:
             line = timeline_of(time, options.events, table, statistics, 1)

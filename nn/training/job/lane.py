@@ -9,14 +9,13 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.wire import Array
-from nn.data.store.sampling import seed_of, shuffled
+from nn.data.sampling import seed_of, shuffled
 from nn.kernels import Kernel, Rows
-from nn.kernels.adam import AdamRule
 from nn.kernels.fused import FusedKernel
-from nn.kernels.interface import LaneRound, Step, TrainsLanes, TrainState
+from nn.kernels.interface import AdamRule, BatchStep, LaneRound, TrainsLanes, TrainState
+from nn.training.descent import VECTOR_RATE, step_vectors
 from nn.training.job.learner import Learner
 from nn.training.job.shard import TRAIN, VALIDATE, Shard
-from nn.training.optim import adagrad
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
 
@@ -66,15 +65,15 @@ class Lane(Learner):
         return max(1, round(self._spec.hyper.batch_size * share))
 
     @staticmethod
-    def train_all(trainees: Mapping["Lane", TrainState]) -> None:
+    def train_all(train_states: Mapping["Lane", TrainState]) -> None:
         """Trains lanes that share a kernel, and all at once if that kernel can."""
-        first = next(iter(trainees))
+        first = next(iter(train_states))
         kernel, spec = first._kernel, first._spec
         by_rule: dict[AdamRule, dict[Lane, LaneRound]] = defaultdict(dict)
-        for lane, trainee in trainees.items():
+        for lane, train_state in train_states.items():
             if not ((rule := lane.descent.fused_rule(2)) and isinstance(kernel, TrainsLanes)):
-                lane.train(trainee)
-            elif (own := lane._round(trainee)).batch_size:
+                lane.train(train_state)
+            elif (own := lane._round(train_state)).batch_size:
                 by_rule[rule][lane] = own
         usual_batch = (spec.hyper.batch_size or sum(spec.rows["train"])) / spec.hyper.shards
         for rule, rounds in by_rule.items():
@@ -84,12 +83,12 @@ class Lane(Learner):
                 lane.loss, lane.weight = sums.tolist()
                 lane.rows = len(own.steps) * own.batch_size
 
-    def train(self, trainee: TrainState) -> None:
+    def train(self, train_state: TrainState) -> None:
         """Takes this round's steps, and leaves the average of their weights if one is wanted."""
-        numbers, shares = self._start(trainee)
+        numbers, shares = self._start(train_state)
         for some, batches in self._batches(numbers):
             steps = list(map(self._step, some, batches, shares))
-            self._take(trainee, steps, some)
+            self._take(train_state, steps, some)
             self.rows += batches.size
 
     def levels_of(self, iteration: int) -> dict[int, Array]:
@@ -104,19 +103,19 @@ class Lane(Learner):
     def validated_levels(self) -> dict[int, Array]:
         return self._levels_in(rows for shard in self._shards for rows in shard.units[VALIDATE])
 
-    def _start(self, trainee: TrainState) -> tuple[range, Iterator[float]]:
+    def _start(self, train_state: TrainState) -> tuple[range, Iterator[float]]:
         """Starts the round's average, and returns the steps' numbers and their shares in it."""
         hyper = self._spec.hyper
         numbers = hyper.steps_of(self.iteration)[: self._last_steps]
         if hyper.average and len(numbers) > 1:
-            trainee.average = trainee.weights[: self.program.dense_count].copy()
+            train_state.average = train_state.weights[: self.program.dense_count].copy()
         return numbers, _shares(numbers, hyper.decay_at)
 
-    def _round(self, trainee: TrainState) -> LaneRound:
-        numbers, shares = self._start(trainee)
+    def _round(self, train_state: TrainState) -> LaneRound:
+        numbers, shares = self._start(train_state)
         steps = list(map(self._step, numbers, repeat(self._index), shares))
         return LaneRound(
-            self.number - 1, trainee, steps, numbers[0], self._batch_size, self._batch_seed
+            self.number - 1, train_state, steps, numbers[0], self._batch_size, self._batch_seed
         )
 
     def _levels_in(self, parts: Iterable[Rows]) -> dict[int, Array]:
@@ -136,31 +135,33 @@ class Lane(Learner):
             drawn = shuffled(seed, len(self._index), some[0] * size, len(some) * size)
             yield some, self._index[drawn].reshape(len(some), size)
 
-    def _step(self, number: int, batch: Array, share: float) -> Step:
+    def _step(self, number: int, batch: Array, share: float) -> BatchStep:
         rate, seed = self.descent.rate(number + 2), self._seed(self.number, number)
-        vector_rate = adagrad.RATE * rate / self.descent.learning_rate
-        return Step(Rows(self._shards[0].table, batch), seed, rate, vector_rate, share)
+        vector_rate = VECTOR_RATE * rate / self.descent.learning_rate
+        return BatchStep(Rows(self._shards[0].table, batch), seed, rate, vector_rate, share)
 
-    def _take(self, trainee: TrainState, steps: Sequence[Step], numbers: range) -> None:
+    def _take(self, train_state: TrainState, steps: Sequence[BatchStep], numbers: range) -> None:
         if (rule := self.descent.fused_rule(2)) and isinstance(self._kernel, FusedKernel):
-            loss, weight = self._kernel.train(trainee, rule, steps)
+            loss, weight = self._kernel.train(train_state, rule, steps)
         else:
             with np.errstate(all="ignore"):  # The master checks what comes out.
                 pairs = zip(steps, numbers, strict=True)
-                loss, weight = np.sum([self._take_one(trainee, *pair) for pair in pairs], axis=0)
+                loss, weight = np.sum(
+                    [self._take_one(train_state, *pair) for pair in pairs], axis=0
+                )
         self.loss, self.weight = self.loss + float(loss), self.weight + float(weight)
 
-    def _take_one(self, trainee: TrainState, step: Step, number: int) -> Array:
+    def _take_one(self, train_state: TrainState, step: BatchStep, number: int) -> Array:
         """Serves every graph and update rule, and is the reference for the loop in C."""
-        kernel, dense = self._kernel, trainee.weights[: self.program.dense_count]
-        (sums,) = kernel.gradients(kernel.prepare(trainee.weights), [step.rows], step.seed)
+        kernel, dense = self._kernel, train_state.weights[: self.program.dense_count]
+        (sums,) = kernel.gradients(kernel.prepare(train_state.weights), [step.rows], step.seed)
         if weight := float(sums[-1]):
             gradient = sums[: dense.size]
-            dense[:], trainee.state = self.descent.step(
-                dense, gradient, weight, trainee.state, number + 2
+            dense[:], train_state.state = self.descent.step(
+                dense, gradient, weight, train_state.state, number + 2
             )
             scaled = sums[:-2] * (len(step.rows.index) / weight)
-            adagrad.step_vectors(self.program, trainee, scaled, step.vector_rate)
-        if trainee.average is not None and step.share:
-            trainee.average += np.float32(step.share) * (dense - trainee.average)
+            step_vectors(self.program, train_state, scaled, step.vector_rate)
+        if train_state.average is not None and step.share:
+            train_state.average += np.float32(step.share) * (dense - train_state.average)
         return sums[-2:].copy()

@@ -14,13 +14,13 @@ import numpy as np
 from guagua_py.config import Settings
 from guagua_py.keys import CORES
 from guagua_py.wire import Array, Arrays
-from nn.data.store.sampling import seed_of, shuffled
+from nn.data.sampling import seed_of, shuffled
 from nn.kernels import Kernel, Rows
 from nn.kernels.fused import FusedKernel
 from nn.model.scorer import mean_outputs
+from nn.training.exact_sums import ExactSum, Grid, add_up
 from nn.training.job.shard import TRAIN, UNIT_ROWS, VALIDATE, Shard, in_calls
 from nn.training.job.validation_sums import ValidationSums
-from nn.training.optim.exact import ExactSum, Grid, add_up
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
 

@@ -15,22 +15,26 @@ from guagua_py.errors import GuaguaError, InputError
 from guagua_py.passes import AnyPass, Pass
 from guagua_py.wire import Array, Json
 from nn.formats import model_bytes
+from nn.model.compiler import with_signs
 from nn.model.model import Model
-from nn.model.monotone import with_signs
 from nn.params import NNParams
-from nn.training.job import finish
+from nn.training.descent import Descent
+from nn.training.exact_sums import Grid
 from nn.training.job.context import JobContext
-from nn.training.job.lane_reports import unbundle
 from nn.training.job.learner import count_terms, rows_in_a_term
-from nn.training.job.messages import Task, ValidationRequest, mean
+from nn.training.job.messages import RoundTask, ValidationRequest, mean, unbundle_lanes
 from nn.training.job.outcome import model_so_far
 from nn.training.job.state import MasterState, Scale
-from nn.training.job.stopping import OUT_OF_TIME, Stopping
+from nn.training.job.stopping import (
+    OUT_OF_TIME,
+    Stopping,
+    averaged_steps,
+    begin_finish_if_due,
+    continue_finish,
+)
 from nn.training.job.strategy import Merged
 from nn.training.job.timing import add_round
 from nn.training.job.validator import Validator
-from nn.training.optim.descent import Descent
-from nn.training.optim.exact import Grid
 from nn.training.spec.inputs import initial_model
 from nn.training.spec.migrate import is_earlier_profile
 from nn.training.spec.preparation import Preparation, Prepared, history_of
@@ -149,9 +153,9 @@ class NNMaster(Master[NNParams]):
         self, iteration: int, results: Sequence[NNParams], last: Step[NNParams]
     ) -> Step[NNParams]:
         self._constants = last.constants
-        state, task = MasterState.from_step(last), Task.from_params(last.result)
+        state, task = MasterState.from_step(last), RoundTask.from_params(last.result)
         if self._strategy.has_lanes:
-            reports = unbundle(results, self._spec.hyper.shards)
+            reports = unbundle_lanes(results, self._spec.hyper.shards)
         else:
             reports = [self._preset.read_report(result, state.weights) for result in results]
         if self._strategy.adds_up:
@@ -184,15 +188,15 @@ class NNMaster(Master[NNParams]):
                 self._spec.hyper, iteration, state, figures["train_error"], validated
             )
             if self._spec.learns_held_out and figures["stop"] != OUT_OF_TIME:
-                merged = finish.begin_if_due(self._spec, iteration, state, merged, figures)
+                merged = begin_finish_if_due(self._spec, iteration, state, merged, figures)
         else:
-            finish.go_on(self._spec.hyper, iteration, state)
+            continue_finish(self._spec.hyper, iteration, state)
         task = self._task(iteration, merged, state, task.validation, peak)
         return self._publish(iteration, task, state, figures)
 
     def _update_average(self, iteration: int, state: MasterState, of_round: Array | None) -> None:
         if (hyper := self._spec.hyper).average:
-            decay = math.prod(map(hyper.decay_at, finish.steps_of(hyper, iteration, state)))
+            decay = math.prod(map(hyper.decay_at, averaged_steps(hyper, iteration, state)))
             latest = state.weights.astype(np.float32) if of_round is None else of_round
             before = latest if state.average is None else state.average
             state.average = latest + decay * (before - latest)
@@ -204,17 +208,17 @@ class NNMaster(Master[NNParams]):
         state: MasterState,
         earlier: ValidationRequest | None,
         peak: float,
-    ) -> Task:
+    ) -> RoundTask:
         grid = None
         if self._strategy.adds_up and self._preset.has_grid:
             grid = Grid.around(peak, count_terms(self._spec), state.scale.typical_weight)
         request = self._validator.request(iteration, merged, state, earlier)
         weights = merged.weights if merged.sends_weights else np.empty(0)
         left = max(state.finish.steps - state.finish.taken, 1) if state.finish else None
-        return Task(weights, merged.shared, grid, request, left)
+        return RoundTask(weights, merged.shared, grid, request, left)
 
     def _publish(
-        self, iteration: int, task: Task, state: MasterState, figures: Json
+        self, iteration: int, task: RoundTask, state: MasterState, figures: Json
     ) -> Step[NNParams]:
         # With a given count the flag stays false at the end, as in Java: every role knows it.
         is_spent = iteration >= self._spec.hyper.iterations and not self._options.given.iterations

@@ -9,12 +9,11 @@ import numpy as np
 from guagua_py.api import Step
 from guagua_py.codec import to_json
 from guagua_py.wire import Array, Json
+from nn.model.compiler import with_signs
 from nn.model.model import Model
-from nn.model.monotone import with_signs
-from nn.model.record import Record
+from nn.model.scorer import Record
 from nn.params import NNParams
-from nn.training.job.state import MasterState
-from nn.training.job.validation import Candidate
+from nn.training.job.state import Candidate, MasterState
 from nn.training.job.validation_sums import Found, score_distribution
 from nn.training.spec.draws import HoldOut
 from nn.training.spec.inputs import Inputs

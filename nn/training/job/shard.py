@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from guagua_py.wire import Array, Json
+from nn.data.cache import map_array, read_batches
 from nn.data.columns import Batch
 from nn.data.encode.fit import posing_as_later
-from nn.data.store.cache import map_array, read_batches
 from nn.kernels import Rows
 from nn.training.spec.draws import RowDraws, RowPlaces, Runs, in_large_batches, numbered
 from nn.training.spec.inputs import Inputs

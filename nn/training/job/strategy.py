@@ -11,8 +11,8 @@ import numpy as np
 from guagua_py.config import Settings
 from guagua_py.errors import InputError
 from guagua_py.wire import Array, Arrays, Json
+from nn.training.descent import Descent
 from nn.training.job.learner import Learner
-from nn.training.optim.descent import Descent
 from nn.training.spec.hyperparameters import Schedule
 
 ENTRY_POINTS = "guagua_py.strategies"

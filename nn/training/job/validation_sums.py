@@ -7,8 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from guagua_py.wire import Array, Json
-from nn.evaluation.metrics import defined, error_metric
-from nn.evaluation.ranking import Ranking
+from nn.evaluation.metrics import Ranking, defined, error_metric
 from nn.kernels.functions import TINY, deviance, pinball
 from nn.training.spec.training_spec import TrainingSpec
 

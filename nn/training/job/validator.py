@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 
 from guagua_py.wire import Array, Json
-from nn.training.job.messages import Report, Task, ValidationRequest, mean
+from nn.training.job.messages import Report, RoundTask, ValidationRequest, mean
 from nn.training.job.outcome import is_no_better
-from nn.training.job.state import MasterState
+from nn.training.job.state import Candidate, MasterState, Validation, keep_best
 from nn.training.job.strategy import Merged
-from nn.training.job.validation import Candidate, Validation, keep_best
 from nn.training.job.validation_sums import ValidationSums
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.training_spec import TrainingSpec
@@ -46,7 +45,12 @@ class Validator:
         return ValidationRequest(iteration, workers.tolist(), sent, merged.validated)
 
     def take(
-        self, iteration: int, task: Task, reports: list[Report], state: MasterState, figures: Json
+        self,
+        iteration: int,
+        task: RoundTask,
+        reports: list[Report],
+        state: MasterState,
+        figures: Json,
     ) -> bool:
         """Updates `state` and `figures`, and returns whether new weights met the best ones."""
         # Sums that were cut at the grid's ceiling would flatter the model, so they are asked again.

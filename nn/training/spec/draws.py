@@ -13,7 +13,7 @@ from nn.data.encode.encoder import Target
 from nn.data.encode.folds import FOLDS
 from nn.data.profile.copies import Copies
 from nn.data.read.source import Source
-from nn.data.store.sampling import draws, seed_of
+from nn.data.sampling import draws, seed_of
 from nn.training.spec.events import Timeline
 
 Runs = list[tuple[int, Array]]

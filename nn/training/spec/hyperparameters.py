@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
-from nn.training.optim.optimizers import OPTIMIZERS
+from nn.training.descent import OPTIMIZERS
 from nn.training.spec.options import TrainingOptions
 
 T = TypeVar("T")

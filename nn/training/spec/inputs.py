@@ -19,25 +19,23 @@ from nn.data.columns import Vocabulary, listed
 from nn.data.encode.encoder import AMOUNT_LOSSES
 from nn.data.encode.fit import least_inputs
 from nn.data.encode.kinds import CATEGORY, TEXT, TIME
-from nn.data.encode.kinds.options import EncodingOptions
+from nn.data.encode.kinds.base import EncodingOptions
+from nn.data.exchange import ComputedColumns
 from nn.data.history.spec import History
 from nn.data.history.tables import as_read
 from nn.data.read.options import InputOptions
 from nn.data.read.preview import preview_files, select
 from nn.data.read.sampled import with_column_types, with_time_formats
 from nn.data.read.schema import numbered, scoring_table, training_table
-from nn.data.read.source import Snapshot, Source
+from nn.data.read.source import Source, TableSnapshot
 from nn.data.read.table import Table
 from nn.data.read.table_files import TableFiles, find_files
-from nn.data.store.exchange import ComputedColumns
 from nn.formats import model_file, read_model
-from nn.model.compiler import MAX_WEIGHTS
+from nn.model.compiler import MAX_WEIGHTS, directions_of
 from nn.model.graph import Graph
 from nn.model.model import Model
-from nn.model.monotone import directions_of
 from nn.training.spec import migrate
-from nn.training.spec.context_columns import context_columns
-from nn.training.spec.events import event_columns
+from nn.training.spec.events import context_columns, event_columns
 from nn.training.spec.network import most_inputs
 from nn.training.spec.options import TrainingOptions
 
@@ -90,7 +88,7 @@ class Inputs:
         return self.table.precision
 
     @property
-    def snapshots(self) -> dict[str, Snapshot]:
+    def snapshots(self) -> dict[str, TableSnapshot]:
         """Returns the snapshot of each part whose table keeps versions."""
         return {part: one.snapshot for part, one in self.sources.items() if one.snapshot}
 
@@ -216,7 +214,7 @@ def _with_loss_of(start: Model, fitting: EncodingOptions) -> EncodingOptions:
 
 
 def _validation_files(
-    storage: Storage, options: InputOptions, paths: list[str], trained: Snapshot | None
+    storage: Storage, options: InputOptions, paths: list[str], trained: TableSnapshot | None
 ) -> TableFiles:
     """Reads the table of the training rows at their snapshot, and any other at its current one."""
     found = find_files(storage, replace(options, snapshot=None), paths)

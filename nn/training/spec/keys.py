@@ -13,10 +13,9 @@ from guagua_py.values import (
     list_of,
     number,
 )
-from nn.data.keys import ENCODING_KEYS, INPUT_KEYS, LABEL_KEYS
+from nn.data.read.options import ENCODING_KEYS, INPUT_KEYS, LABEL_KEYS
 from nn.kernels import KERNEL_NAMES
-from nn.training.optim.descent import SCHEDULES
-from nn.training.optim.optimizers import OPTIMIZERS
+from nn.training.descent import OPTIMIZERS, SCHEDULES
 
 _ACTIVATION = choice("relu", "sigmoid", "tanh", "linear", "leaky_relu", "swish")
 

@@ -20,6 +20,7 @@ from guagua_py.errors import InputError
 from guagua_py.passes import AnyPass, Found, Pass, Summary, Task, tasks_of
 from guagua_py.storage import Storage
 from guagua_py.wire import Array, Arrays
+from nn.data.encode.fit import with_earlier_sums
 from nn.data.encode.folds import (
     FOLDS,
     FoldSums,
@@ -31,7 +32,6 @@ from nn.data.encode.folds import (
     terms,
     texts_of,
 )
-from nn.data.encode.inheritance import with_earlier_sums
 from nn.data.encode.labels import label_scale
 from nn.data.encode.pairs import SAMPLE_ROWS, GroupSample, with_candidates, with_pairs
 from nn.data.encode.text_models import fit_texts, joined, sample_rates, sample_texts

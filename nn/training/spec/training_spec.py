@@ -15,32 +15,29 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.columns import Batch, as_number, listed, spell
 from nn.data.encode.encoder import Encoder, Target
-from nn.data.encode.fit import fit_distributions, fit_encoder
+from nn.data.encode.fit import fit_distributions, fit_encoder, with_new_values
 from nn.data.encode.folds import FoldSums, affordable_periods, summed_groups
-from nn.data.encode.inheritance import with_new_values
 from nn.data.encode.labels import fit_target, label_counts, label_scale, plausible_range
 from nn.data.history.spec import History
 from nn.data.profile.statistics import Statistics
 from nn.data.read.table import Table
+from nn.data.sampling import seed_of
 from nn.data.spellings import Categories
-from nn.data.store.sampling import seed_of
 from nn.data.times import spelt
 from nn.formats import encog, model_file
 from nn.kernels.operations import Program
-from nn.model.compiler import compile_graph, start_small
+from nn.model.compiler import compile_graph, directions_of, start_small, weight_signs
 from nn.model.graph import Graph
 from nn.model.model import Model
-from nn.model.monotone import directions_of, weight_signs
-from nn.model.record import Lineage
-from nn.training.optim.descent import Descent
+from nn.model.scorer import Lineage
+from nn.training.descent import Descent
 from nn.training.spec import migrate
-from nn.training.spec.cost import describe_cost
 from nn.training.spec.draws import HoldOut
 from nn.training.spec.events import Timeline, choose_event_time, quantiles, timeline_of
 from nn.training.spec.hyperparameters import Hyperparameters, Schedule, choose_hyperparameters
 from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.lanes import Sharding, shard_evenly
-from nn.training.spec.network import adopted_encoder, choose_graph, most_inputs
+from nn.training.spec.network import adopted_encoder, choose_graph, describe_cost, most_inputs
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.profiling import DataProfile
 

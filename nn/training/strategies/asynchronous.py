@@ -10,10 +10,10 @@ import numpy as np
 
 from guagua_py.updater import BoundedStalenessUpdater, CountingStorage, Update
 from guagua_py.wire import Array, Arrays
+from nn.training.descent import Descent
 from nn.training.job.learner import Learner
 from nn.training.job.strategy import Contribution, Merged, TrainingWorker
-from nn.training.optim.descent import Descent
-from nn.training.strategies.base import TrainingMaster
+from nn.training.strategies import TrainingMaster
 
 _FREE_STALENESS = 3
 # Staler steps are smaller, so however many workers there are, the weights move about this many

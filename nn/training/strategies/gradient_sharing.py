@@ -9,10 +9,10 @@ import numpy as np
 
 from guagua_py.updater import CountingStorage, SynchronousUpdater
 from guagua_py.wire import Array, Arrays
+from nn.training.descent import Descent
 from nn.training.job.learner import Learner
 from nn.training.job.strategy import Contribution, Merged, TrainingWorker
-from nn.training.optim.descent import Descent
-from nn.training.strategies.base import TrainingMaster
+from nn.training.strategies import TrainingMaster
 
 _RESIDUAL_LIMIT = 5  # In thresholds, as in DL4J.
 _MOST_ADAPTATION = 1.25

@@ -13,14 +13,12 @@ import numpy as np
 from guagua_py.wire import Array, Arrays
 from nn.kernels.interface import TrainState
 from nn.kernels.operations import Program
+from nn.training.descent import PRIOR_SQUARES, Descent
 from nn.training.job.lane import Lane
-from nn.training.job.lane_reports import is_dense, marked
 from nn.training.job.learner import Learner
-from nn.training.job.messages import group_of, in_group
+from nn.training.job.messages import group_of, in_group, is_dense, marked
 from nn.training.job.strategy import Contribution, Merged, TrainingWorker
-from nn.training.optim.adagrad import PRIOR_SQUARES
-from nn.training.optim.descent import Descent
-from nn.training.strategies.base import TrainingMaster
+from nn.training.strategies import TrainingMaster
 from nn.training.strategies.parameter_averaging import outer_step
 
 
@@ -34,9 +32,11 @@ class _Worker(TrainingWorker):
     def work_together(
         cls, workers: Sequence[Self], weights: Array, shared: Arrays
     ) -> list[Contribution]:
-        trainees = {worker: worker._unpack(weights, shared) for worker in workers}
-        Lane.train_all({worker.learner: trainee for worker, trainee in trainees.items()})
-        return [worker._pack(one, bool(weights.size)) for worker, one in trainees.items()]
+        train_states = {worker: worker._unpack(weights, shared) for worker in workers}
+        Lane.train_all(
+            {worker.learner: train_state for worker, train_state in train_states.items()}
+        )
+        return [worker._pack(one, bool(weights.size)) for worker, one in train_states.items()]
 
     @cached_property
     def _has_squares(self) -> Array:
@@ -50,31 +50,31 @@ class _Worker(TrainingWorker):
     def _unpack(self, weights: Array, shared: Arrays) -> TrainState:
         lane, program = self.learner, self.learner.program
         given = group_of(str(lane.bag), shared)
-        trainee = TrainState(
+        train_state = TrainState(
             np.zeros(program.weight_count, np.float32),
             group_of("state", given),
             level_squares=np.full(program.level_count, PRIOR_SQUARES, np.float32),
         )
-        if "squares" in trainee.state:
+        if "squares" in train_state.state:
             squares = np.zeros(program.dense_count, np.float32)
-            squares[self._has_squares] = trainee.state["squares"]
-            trainee.state["squares"] = squares
+            squares[self._has_squares] = train_state.state["squares"]
+            train_state.state["squares"] = squares
         if weights.size:  # The first round brings them all.
-            trainee.weights[:] = weights.reshape(-1, program.weight_count)[lane.bag]
+            train_state.weights[:] = weights.reshape(-1, program.weight_count)[lane.bag]
         else:
-            trainee.weights[: program.dense_count] = given["weights"]
-            _put_levels(program, trainee, given)
-        return trainee
+            train_state.weights[: program.dense_count] = given["weights"]
+            _put_levels(program, train_state, given)
+        return train_state
 
-    def _pack(self, trainee: TrainState, is_first_round: bool) -> Contribution:
+    def _pack(self, train_state: TrainState, is_first_round: bool) -> Contribution:
         lane, program = self.learner, self.learner.program
-        sent = in_group("state", trainee.state)
-        if "squares" in trainee.state:
-            sent["state/squares"] = trainee.state["squares"][self._has_squares]
-        sent["weights"] = trainee.weights[: program.dense_count]
-        if trainee.average is not None:
-            sent["average"] = trainee.average
-        sent |= _take_levels(program, trainee, lane.levels_of(lane.iteration))
+        sent = in_group("state", train_state.state)
+        if "squares" in train_state.state:
+            sent["state/squares"] = train_state.state["squares"][self._has_squares]
+        sent["weights"] = train_state.weights[: program.dense_count]
+        if train_state.average is not None:
+            sent["average"] = train_state.average
+        sent |= _take_levels(program, train_state, lane.levels_of(lane.iteration))
         sent |= {f"next/{place}": a for place, a in lane.levels_of(lane.iteration + 1).items()}
         if is_first_round:
             sent |= {f"validated/{place}": a for place, a in lane.validated_levels().items()}
@@ -107,11 +107,11 @@ class Lanes(TrainingMaster):
                 step, after = outer_step(change, before, rate, momentum)
                 mean["weights"], state = own[:dense] + step, state | in_group(str(bag), after)
             own[:dense] = mean["weights"]
-            trainee = TrainState(own, {}, level_squares=squares[bag])
-            _put_levels(program, trainee, lanes.arrays)
+            train_state = TrainState(own, {}, level_squares=squares[bag])
+            _put_levels(program, train_state, lanes.arrays)
             averages.append(own[dense:])
             wanted = {place: lanes.arrays[f"next/{place}"] for place in program.embeddings}
-            shared |= in_group(str(bag), mean | _take_levels(program, trainee, wanted))
+            shared |= in_group(str(bag), mean | _take_levels(program, train_state, wanted))
         if program.embeddings and "validated" not in state:
             state["validated"] = _validated_weights(program, contributions)
         count = sum(one.workers for one in contributions)
@@ -134,19 +134,19 @@ def _validated_weights(program: Program, bags: Sequence[Contribution]) -> Array:
     return np.packbits(np.tile(marks, len(bags)))
 
 
-def _take_levels(program: Program, trainee: TrainState, wanted: dict[int, Array]) -> Arrays:
+def _take_levels(program: Program, train_state: TrainState, wanted: dict[int, Array]) -> Arrays:
     """Returns these levels of each embedding, with a row for each: its vector, then its squares."""
     arrays = {}
     for place, table in program.embeddings.items():
         arrays[f"levels/{place}"], levels = wanted[place], marked(wanted[place])
-        vectors = table.vectors(trainee.weights[program.dense_count :]).take(levels, axis=0)
-        squares = table.squares(trainee.level_squares)[levels]
+        vectors = table.vectors(train_state.weights[program.dense_count :]).take(levels, axis=0)
+        squares = table.squares(train_state.level_squares)[levels]
         arrays[f"vectors/{place}"] = np.column_stack([vectors, squares])
     return arrays
 
 
-def _put_levels(program: Program, trainee: TrainState, arrays: Arrays) -> None:
+def _put_levels(program: Program, train_state: TrainState, arrays: Arrays) -> None:
     for place, table in program.embeddings.items():
         levels, rows = marked(arrays[f"levels/{place}"]), arrays[f"vectors/{place}"]
-        table.vectors(trainee.weights[program.dense_count :])[levels] = rows[:, :-1]
-        table.squares(trainee.level_squares)[levels] = rows[:, -1]
+        table.vectors(train_state.weights[program.dense_count :])[levels] = rows[:, :-1]
+        table.squares(train_state.level_squares)[levels] = rows[:, -1]

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from guagua_py.wire import Array, Arrays
+from nn.training.descent import Descent
+from nn.training.exact_sums import add_up
 from nn.training.job.learner import Learner
 from nn.training.job.strategy import Contribution, Merged, TrainingWorker
-from nn.training.optim.descent import Descent
-from nn.training.optim.exact import add_up
-from nn.training.strategies.base import StrategyOptions, TrainingMaster
+from nn.training.strategies import StrategyOptions, TrainingMaster
 
 _STEPS = 16
 

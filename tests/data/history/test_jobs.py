@@ -7,8 +7,8 @@ from sklearn.metrics import roc_auc_score
 
 import nn
 from guagua_py import InputError, configure, run_job
+from nn.data import cache, exchange
 from nn.data.history import stage, windows
-from nn.data.store import cache, exchange
 from nn.training.application import NNApplication
 from tests.support.jobs import check, cli, train
 from tests.support.processes import Running, wait_until

@@ -10,7 +10,7 @@ import random
 from collections import Counter
 from unittest import mock
 
-from guagua_py.coordination.protocol import rounds, snapshots, znodes
+from guagua_py.coordination.protocol import master, snapshots, znodes
 from tests.support.simulator.applications import Asynchronous, Elastic, Lenient, Star, Tree
 from tests.support.simulator.faults import Faults
 from tests.support.simulator.violations import Violation, require
@@ -23,7 +23,7 @@ SCENARIOS = list(
 
 # Chunks of 512 bytes, each in a request of its own, so that crashes fall between them.
 @mock.patch.multiple(znodes, CHUNK_BYTES=512, MAX_REQUEST_BYTES=1500)
-@mock.patch.object(rounds, "CHUNK_BYTES", 512)
+@mock.patch.object(master, "CHUNK_BYTES", 512)
 @mock.patch.object(snapshots, "SMALL_PLAN_BYTES", 100)  # So the plan has a file of its own.
 @mock.patch.object(logging.getLogger("guagua"), "disabled", True)
 def simulate(kind, transport, seed):

@@ -14,7 +14,7 @@ from guagua_py.coordination.protocol.snapshots import Pointer, read_saved
 from guagua_py.coordination.store import Children
 from guagua_py.coordination.store.memory import MemoryServer
 from guagua_py.errors import GuaguaError, WriteError
-from guagua_py.launch import teardown
+from guagua_py.launch import submit
 from guagua_py.launch.roles import make_role
 from tests.support.simulator.applications import OUTPUT
 from tests.support.simulator.disk import SCRATCH, Disk
@@ -170,7 +170,7 @@ class World:
         """Tears the failed job down as its submitter does, mends the cause, and runs it again."""
         error, self.failure, committed = self.failure, None, self.committed()
         self.stop_roles()
-        self._run_alone(retry(lambda: teardown._end(self.job, error, store_lasts=True)))
+        self._run_alone(retry(lambda: submit._end(self.job, error, store_lasts=True)))
         self.disk.is_full, self.disk.refused = False, set()
         self.submit(saved=committed if committed > 1 else 0)
 

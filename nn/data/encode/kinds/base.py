@@ -1,9 +1,9 @@
-"""What a kind of column defines, and the parts that all kinds share."""
+"""Defines what a kind of column provides, and the options and steps that all kinds share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -12,9 +12,8 @@ from guagua_py.errors import InputError
 from guagua_py.wire import Array, Json
 from nn.data.cells import CellRules, Parser
 from nn.data.columns import Batch, one_cell
-from nn.data.encode.kinds.options import EncodingOptions
+from nn.data.profile import ColumnSummary
 from nn.data.profile.levels import MAX_CATEGORIES
-from nn.data.profile.summary import Summary
 from nn.kernels.operations import Feature
 
 OnnxNode = Callable[..., str]
@@ -22,7 +21,46 @@ OnnxNode = Callable[..., str]
 
 
 @dataclass(frozen=True)
-class Step(Tagged):
+class EncodingOptions:
+    numbers: Annotated[str, "encode.numbers"]
+    categories: Annotated[str, "encode.categories"]
+    bins: Annotated[int | None, "encode.bins"]
+    clip: Annotated[float, "encode.clip"]
+    max_levels: Annotated[int | None, "encode.max.levels"]
+    min_count: Annotated[int | None, "encode.min.count"]
+    labels: Annotated[list[str] | None, "input.label"]
+    tasks: Annotated[list[str], "nn.task"]
+    positive: Annotated[str | None, "input.positive"]
+    output_nodes: Annotated[int | None, "nn.output.nodes"]
+    loss: Annotated[str | None, "nn.loss"]
+    tweedie_power: Annotated[float | None, "nn.tweedie.power"]
+    quantiles: Annotated[list[float] | None, "nn.quantiles"]
+    exposure: Annotated[str | None, "input.exposure"]
+
+    @property
+    def power(self) -> float | None:
+        """Returns the power of the deviance, if the loss is one."""
+        return {"poisson": 1.0, "tweedie": self.tweedie_power or 1.5}.get(self.loss or "")
+
+    @property
+    def uses_woe(self) -> bool:
+        return "woe" in (self.numbers, self.categories)
+
+    @property
+    def uses_embeddings(self) -> bool:
+        return self.categories == "embedding"
+
+    def task(self, label: int) -> str | None:
+        """Returns the task declared for the label at this place, if any."""
+        count = len(self.labels) if self.labels else 1
+        if len(self.tasks) not in (0, 1, count):
+            raise InputError(f"guagua.nn.task has {len(self.tasks)} entries for {count} labels.")
+        implied = "regression" if self.power or self.loss == "quantile" else None
+        return self.tasks[min(label, len(self.tasks) - 1)] if self.tasks else implied
+
+
+@dataclass(frozen=True)
+class EncodingStep(Tagged):
     """Makes a column of numbers from raw or derived columns. Model files store its fields."""
 
     tag_key = "kind"
@@ -58,13 +96,13 @@ class Step(Tagged):
         raise InputError(f"ONNX cannot hold the encoding of column {self.column!r}.")
 
 
-class Derived(dict[str, Step]):
+class Derived(dict[str, EncodingStep]):
     """Collects the steps that make further columns, under the names of those."""
 
     def __init__(self, taken: Collection[str]) -> None:
         self._taken = taken
 
-    def add(self, name: str, step: Step) -> str:
+    def add(self, name: str, step: EncodingStep) -> str:
         """Returns the new column's name, which differs from all others."""
         while name in self or name in self._taken:
             name += "_"
@@ -75,7 +113,7 @@ class Derived(dict[str, Step]):
 class Groups(NamedTuple):
     """Holds a step that gives each row a number below `size`."""
 
-    step: Step
+    step: EncodingStep
     size: int
 
 
@@ -106,13 +144,13 @@ class ColumnKind(ABC):
     """This says whether parsed values are floats. Otherwise they are coded text."""
     parse: ClassVar[Parser]
     """This converts raw cells, from a file or from Python, to the parsed values."""
-    summary_type: ClassVar[type[Summary]]
+    summary_type: ClassVar[type[ColumnSummary]]
 
     @abstractmethod
-    def fit(self, column: str, summary: Any, fitting: Fitting) -> list[Step]:
+    def fit(self, column: str, summary: Any, fitting: Fitting) -> list[EncodingStep]:
         """Returns one or more steps that encode the column."""
 
-    def parts(self, columns: Sequence[str]) -> dict[str, Step]:
+    def parts(self, columns: Sequence[str]) -> dict[str, EncodingStep]:
         """Returns numbers to derive from the table's features of this kind, with names for them.
 
         They are profiled and encoded as any column of numbers is.
@@ -128,7 +166,7 @@ class ColumnKind(ABC):
         """Returns what a model keeps of the training rows, with `counts` for each drift bin."""
 
     @abstractmethod
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         """Returns a step that gives the number of each row's bin, and the bins' names."""
 
     @abstractmethod

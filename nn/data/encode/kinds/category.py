@@ -9,16 +9,15 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_TEXT
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, Step
+from nn.data.encode.kinds.base import ColumnKind, EncodingOptions, EncodingStep, Fitting, Groups
 from nn.data.encode.kinds.groups import (
     Commonest,
     identifier_statistics,
     weight_of_evidence,
 )
 from nn.data.encode.kinds.number import Standard
-from nn.data.encode.kinds.options import EncodingOptions
+from nn.data.profile import ColumnSummary
 from nn.data.profile.levels import LevelSummary
-from nn.data.profile.summary import Summary
 from nn.data.spellings import Categories, respellings
 from nn.kernels.operations import Feature
 
@@ -30,7 +29,7 @@ _MOST_LEVELS, _COMMONEST = 500, 32
 
 
 @dataclass(frozen=True)
-class Levels(Step, tag="levels"):
+class Levels(EncodingStep, tag="levels"):
     """Gives the number of a category. The number after the last stands for rare and unseen ones.
 
     The kernel looks a level's weights up, so a column costs the same however many levels it has.
@@ -80,7 +79,7 @@ class CategoryKind(ColumnKind):
     parse = AS_TEXT
     summary_type = LevelSummary
 
-    def fit(self, column: str, summary: LevelSummary, fitting: Fitting) -> list[Step]:
+    def fit(self, column: str, summary: LevelSummary, fitting: Fitting) -> list[EncodingStep]:
         options = fitting.options
         least = options.min_count or int(np.clip(fitting.rows // 100, 1, 10))
         ranked = summary.ranked()
@@ -105,7 +104,7 @@ class CategoryKind(ColumnKind):
         levels = summary.ranked(_DRIFT_LEVELS)
         return {"levels": levels, "counts": _level_counts(summary, levels)}
 
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         levels = distribution["levels"]
         return Levels(column, levels), [*(level or "missing" for level in levels), "others"]
 
@@ -116,7 +115,7 @@ class CategoryKind(ColumnKind):
 CATEGORY = CategoryKind()
 
 
-def is_identifier(summary: Summary, options: EncodingOptions) -> bool:
+def is_identifier(summary: ColumnSummary, options: EncodingOptions) -> bool:
     has_many = isinstance(summary, LevelSummary) and not _is_plain(summary)
     return has_many and options.categories == "statistics"
 
@@ -127,7 +126,9 @@ def _is_plain(summary: LevelSummary) -> bool:
     return len(summary) <= max(FEW_LEVELS, well_known) and not summary.pooled
 
 
-def _fit_identifier(column: str, ranked: list[str], commonest: int, fitting: Fitting) -> list[Step]:
+def _fit_identifier(
+    column: str, ranked: list[str], commonest: int, fitting: Fitting
+) -> list[EncodingStep]:
     """The network learns the commonest values itself, and knows the others by their statistics."""
     groups = fitting.derived.add(f"group({column})", Levels(column, ranked))
     for step in identifier_statistics(groups, len(ranked) + 1, fitting.labels):

@@ -13,14 +13,14 @@ import numpy as np
 
 from guagua_py.wire import Array
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import Derived, Groups, OnnxNode, Step
+from nn.data.encode.kinds.base import Derived, EncodingStep, Groups, OnnxNode
 from nn.kernels.operations import Feature
 
 _DECIMALS = 3  # A model stores a value for each of a million groups.
 
 
 @dataclass(frozen=True)
-class Commonest(Step, tag="commonest"):
+class Commonest(EncodingStep, tag="commonest"):
     """Gives a level to each of the first `count` groups, and one to all the others."""
 
     count: int
@@ -39,7 +39,7 @@ class Commonest(Step, tag="commonest"):
 
 
 @dataclass(frozen=True)
-class Pairs(Step, tag="pairs"):
+class Pairs(EncodingStep, tag="pairs"):
     """Groups rows by two group columns at once. A pair's key is `first * size + second`."""
 
     other: str
@@ -78,7 +78,7 @@ class Pairs(Step, tag="pairs"):
 
 
 @dataclass(frozen=True)
-class LabelStatistic(Step, tag="label_statistic"):
+class LabelStatistic(EncodingStep, tag="label_statistic"):
     """Gives what the training rows of a row's group say. A group without any gets 0.
 
     `count` is the logarithm of their number plus one. `mean` is their mean label less the table's,

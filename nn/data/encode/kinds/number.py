@@ -14,7 +14,7 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import ColumnKind, Fitting, Groups, OnnxNode, Step
+from nn.data.encode.kinds.base import ColumnKind, EncodingStep, Fitting, Groups, OnnxNode
 from nn.data.encode.kinds.groups import weight_of_evidence
 from nn.data.profile.numbers import NumberSummary
 from nn.kernels.library import LOOPS, load_library, pointer
@@ -31,7 +31,7 @@ _FEW_ROWS, _BINS_OF_FEW_ROWS = 10_000, 32
 
 
 @dataclass(frozen=True)
-class Standard(Step, tag="standard"):
+class Standard(EncodingStep, tag="standard"):
     """Gives `(x - mean) / std`, clipped unless `clip` is 0. Missing and constant cells give 0."""
 
     mean: float = 0.0
@@ -70,7 +70,7 @@ class Standard(Step, tag="standard"):
 
 
 @dataclass(frozen=True)
-class Absent(Step, tag="absent"):
+class Absent(EncodingStep, tag="absent"):
     """Gives 1 for a missing cell and 0 for any other."""
 
     def apply(self, batch: Batch) -> Array:
@@ -84,7 +84,7 @@ class Absent(Step, tag="absent"):
 
 
 @dataclass(frozen=True)
-class Ramps(Step, tag="ramps"):
+class Ramps(EncodingStep, tag="ramps"):
     """Gives the position between the edges: 2.5 is halfway from the third to the fourth."""
 
     edges: list[float]
@@ -122,7 +122,7 @@ class Ramps(Step, tag="ramps"):
 
 
 @dataclass(frozen=True)
-class BinValues(Step, tag="bin_values"):
+class BinValues(EncodingStep, tag="bin_values"):
     """Gives the value of a cell's bin, or the last value if the cell is missing.
 
     An edge belongs to the bin above it.
@@ -151,7 +151,7 @@ class NumberKind(ColumnKind):
     parse = AS_NUMBERS
     summary_type = NumberSummary
 
-    def fit(self, column: str, summary: NumberSummary, fitting: Fitting) -> list[Step]:
+    def fit(self, column: str, summary: NumberSummary, fitting: Fitting) -> list[EncodingStep]:
         options = fitting.options
         default_bins = int(np.clip(0.7 * fitting.rows**0.5, 2, _MOST_DEFAULT_BINS))
         if options.numbers == "woe":
@@ -159,7 +159,7 @@ class NumberKind(ColumnKind):
             edges = quantile_edges(summary, bins, by_rows=True)[1:-1]
             return [Standard(weight_of_evidence(_bins(column, edges), fitting.derived))]
         scaling = () if options.numbers == "none" else (*mean_and_std(summary), options.clip)
-        steps: list[Step] = [Standard(column, *scaling)]
+        steps: list[EncodingStep] = [Standard(column, *scaling)]
         if summary.missing and summary.count:
             steps.append(Absent(column))
         bins = options.bins or min(default_bins, fitting.most_bins)
@@ -191,7 +191,7 @@ class NumberKind(ColumnKind):
             median = max(float(middle), summary.low)
         return {"edges": edges, "counts": counts, "median": median}
 
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         edges = distribution["edges"]
         ends = pairwise(["-∞", *(f"{edge:.6g}" for edge in edges), "∞"])
         names = [*(f"[{low}, {high})" for low, high in ends), "missing"]

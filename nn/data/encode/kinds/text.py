@@ -11,7 +11,7 @@ from guagua_py.codec import array_from_json, array_to_json
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_TEXT
 from nn.data.columns import Batch, Coded
-from nn.data.encode.kinds.base import ColumnKind, Fitting, Step
+from nn.data.encode.kinds.base import ColumnKind, EncodingStep, Fitting
 from nn.data.encode.kinds.number import Standard
 from nn.data.profile.levels import TextSummary
 from nn.data.tokens import BUCKETS, FIRST_PIECE, Tokens, in_chunks
@@ -33,7 +33,7 @@ def _by_text(cells: Coded, measure: Callable[[Tokens, int], Array]) -> Array:
 
 
 @dataclass(frozen=True)
-class Length(Step, tag="length"):
+class Length(EncodingStep, tag="length"):
     """Gives the number of characters. An empty text is missing."""
 
     def apply(self, batch: Batch) -> Array:
@@ -42,7 +42,7 @@ class Length(Step, tag="length"):
 
 
 @dataclass(frozen=True)
-class TextScores(Step, tag="text_scores"):
+class TextScores(EncodingStep, tag="text_scores"):
     """Gives a matrix, with each linear model's scores for the words and for the pieces."""
 
     labels: list[int]
@@ -77,7 +77,7 @@ class TextScores(Step, tag="text_scores"):
 
 
 @dataclass(frozen=True)
-class Pick(Step, tag="pick"):
+class Pick(EncodingStep, tag="pick"):
     """Gives one column of a matrix."""
 
     place: int
@@ -90,7 +90,7 @@ class Pick(Step, tag="pick"):
 
 
 @dataclass(frozen=True)
-class CommonShare(Step, tag="common_share"):
+class CommonShare(EncodingStep, tag="common_share"):
     """Gives a bin by the tenths of a text's words that are common, or the last if it has none."""
 
     common: list[int]
@@ -111,10 +111,10 @@ class TextKind(ColumnKind):
     parse = AS_TEXT
     summary_type = TextSummary
 
-    def parts(self, columns: Sequence[str]) -> dict[str, Step]:
+    def parts(self, columns: Sequence[str]) -> dict[str, EncodingStep]:
         return {f"length({name})": Length(name) for name in columns}
 
-    def fit(self, column: str, summary: TextSummary, fitting: Fitting) -> list[Step]:
+    def fit(self, column: str, summary: TextSummary, fitting: Fitting) -> list[EncodingStep]:
         """The models stay blank, and their scores unscaled, until a later pass has fitted them."""
         names = [f"{model}{label}" for label in fitting.text_labels or [0] for model in MODELS]
         blank = TextScores.stored(np.empty(0), np.empty((1 + len(names), 0)))
@@ -128,7 +128,7 @@ class TextKind(ColumnKind):
         counts = [summary.rows - summary.missing, *[0] * (SHARE_BINS - 1), summary.missing]
         return {"common": [], "counts": counts, "length": round(summary.mean_length)}
 
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         ends = [*range(0, 10 * SHARE_BINS, 10), 100]
         names = (f"{ends[n]} to {ends[n + 1]} % common words" for n in range(SHARE_BINS))
         return CommonShare(column, distribution["common"]), [*names, "missing"]

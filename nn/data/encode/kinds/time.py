@@ -11,7 +11,7 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cells import AS_NUMBERS, CellRules
 from nn.data.columns import Batch
-from nn.data.encode.kinds.base import ColumnKind, Fitting, OnnxNode, Step
+from nn.data.encode.kinds.base import ColumnKind, EncodingStep, Fitting, OnnxNode
 from nn.data.encode.kinds.number import NUMBER
 from nn.data.profile.numbers import NumberSummary
 from nn.data.profile.statistics import Statistics
@@ -59,7 +59,7 @@ def _rest(x: Any, divisor: int) -> Any:
 
 
 @dataclass(frozen=True)
-class _TimeStep(Step):
+class _TimeStep(EncodingStep):
     """Computes in doubles whatever the model's precision is. A missing time gives NaN."""
 
     @abstractmethod
@@ -142,7 +142,7 @@ class Gap(_TimeStep, tag="gap"):
         return (time - others[0]) / _DAY
 
 
-def is_telling(name: str, part: Step, statistics: Statistics) -> bool:
+def is_telling(name: str, part: EncodingStep, statistics: Statistics) -> bool:
     """Leaves out a part that is constant, and a cycle of which the rows cover too few turns.
 
     A single turn would only repeat the trend, and say wrong things about later times.
@@ -171,12 +171,12 @@ class TimeKind(ColumnKind):
     def markers(self, rules: CellRules) -> list[float]:
         return time_markers(rules)
 
-    def parts(self, columns: Sequence[str]) -> dict[str, Step]:
+    def parts(self, columns: Sequence[str]) -> dict[str, EncodingStep]:
         cycles = {f"{part}({x})": Cycle(x, part) for x in columns for part in _LEAST_DAYS}
         pairs = combinations(columns[:_MOST_WITH_GAPS], 2)
         return {**cycles, **{f"gap({a}, {b})": Gap(a, b) for a, b in pairs}}
 
-    def fit(self, column: str, summary: NumberSummary, fitting: Fitting) -> list[Step]:
+    def fit(self, column: str, summary: NumberSummary, fitting: Fitting) -> list[EncodingStep]:
         first, last = (summary.low, summary.high) if summary.count else (0.0, 0.0)
         name = fitting.derived.add(f"trend({column})", Trend(column, first, last))
         return NUMBER.fit(name, summary.rescaled(first, _DAY), fitting)
@@ -184,7 +184,7 @@ class TimeKind(ColumnKind):
     def distribution(self, summary: NumberSummary) -> Json:
         return NUMBER.distribution(summary)
 
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         ends = pairwise(["-∞", *map(spelt, distribution["edges"]), "∞"])
         names = [*(f"[{low}, {high})" for low, high in ends), "missing"]
         return NUMBER.drift_bins(column, distribution)[0], names
@@ -205,10 +205,10 @@ class OrderKind(TimeKind):
     def markers(self, rules: CellRules) -> list[float]:
         return rules.codes
 
-    def parts(self, columns: Sequence[str]) -> dict[str, Step]:
+    def parts(self, columns: Sequence[str]) -> dict[str, EncodingStep]:
         return {}
 
-    def drift_bins(self, column: str, distribution: Json) -> tuple[Step, list[str]]:
+    def drift_bins(self, column: str, distribution: Json) -> tuple[EncodingStep, list[str]]:
         return NUMBER.drift_bins(column, distribution)
 
 

@@ -8,9 +8,14 @@ from typing import TYPE_CHECKING
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
-from guagua_py.storage.globs import alternatives, name_pattern
-from guagua_py.storage.listing import InputFile
-from guagua_py.storage.partitions import Partition, partition_of, partition_value
+from guagua_py.storage.listing import (
+    InputFile,
+    Partition,
+    alternatives,
+    name_pattern,
+    partition_of,
+    partition_value,
+)
 from guagua_py.storage.paths import absolute
 from guagua_py.wire import Json
 from nn.data.read.options import InputOptions

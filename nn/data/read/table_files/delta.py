@@ -20,8 +20,8 @@ from guagua_py.storage.filesystem import FileStatus
 from guagua_py.storage.listing import InputFile
 from guagua_py.storage.paths import has_scheme
 from guagua_py.wire import Json
-from nn.data.read.declared import decode_z85
-from nn.data.read.source import Snapshot
+from nn.data.read.formats import decode_z85
+from nn.data.read.source import TableSnapshot
 from nn.data.read.table import DeclaredColumn
 from nn.data.read.table_files.found import EXPORT_ADVICE, TableFiles, missing_extra, type_of_spark
 
@@ -116,7 +116,7 @@ def _describe(table: Any, root: str) -> TableFiles:
     needed = {"path", "size_bytes", "modification_time", "partition", "deletion_vector"}
     actions = actions.select([name for name in actions.column_names if name in needed])
     files = [_file(root, action, partitions) for action in actions.to_pylist()]
-    return TableFiles(files, Snapshot("Delta", root, metadata.id, table.version()), columns)
+    return TableFiles(files, TableSnapshot("Delta", root, metadata.id, table.version()), columns)
 
 
 def _column(field: Json, mapping: str) -> DeclaredColumn:

@@ -6,10 +6,9 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.listing import InputFile
 from guagua_py.wire import Json
-from nn.data.read.declared import declared_reader
-from nn.data.read.formats import READERS, reader_of
+from nn.data.read.formats import READERS, declared_reader, reader_of
 from nn.data.read.reader import CellType, Reader
-from nn.data.read.source import Snapshot
+from nn.data.read.source import TableSnapshot
 from nn.data.read.table import DeclaredColumn
 
 EXPORT_ADVICE = "In Spark, copy its rows to plain Parquet, and read the copy."
@@ -18,7 +17,7 @@ EXPORT_ADVICE = "In Spark, copy its rows to plain Parquet, and read the copy."
 @dataclass(frozen=True)
 class TableFiles:
     files: list[InputFile]
-    snapshot: Snapshot | None = None
+    snapshot: TableSnapshot | None = None
     columns: dict[DeclaredColumn, CellType] = field(default_factory=dict)
     """These are the columns that the table declares, which count instead of those of its files."""
     text_options: Json = field(default_factory=dict)

@@ -19,11 +19,10 @@ from pyiceberg.types import FloatType, IcebergType
 
 from guagua_py.errors import GuaguaError, InputError
 from guagua_py.storage import Storage
-from guagua_py.storage.listing import InputFile
-from guagua_py.storage.partitions import Partition
+from guagua_py.storage.listing import InputFile, Partition
 from guagua_py.storage.paths import canonical, locate
 from nn.data.read.reader import CellType
-from nn.data.read.source import Snapshot
+from nn.data.read.source import TableSnapshot
 from nn.data.read.table import DeclaredColumn
 from nn.data.read.table_files.found import EXPORT_ADVICE, TableFiles
 
@@ -57,7 +56,7 @@ class Metadata:
                 return TableFiles([])
             schema = scan.projection()
             files = [self._file(task, schema) for task in scan.plan_files()]
-            snapshot = Snapshot("Iceberg", self._root, self.table_id, current.snapshot_id)
+            snapshot = TableSnapshot("Iceberg", self._root, self.table_id, current.snapshot_id)
             files.sort(key=lambda file: file.name)
             return TableFiles(files, snapshot, self._columns(schema))
 

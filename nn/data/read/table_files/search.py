@@ -11,8 +11,7 @@ from typing import NamedTuple
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from guagua_py.storage.filesystem import FileStatus
-from guagua_py.storage.listing import InputFile, distinct, input_file
-from guagua_py.storage.partitions import partition_of
+from guagua_py.storage.listing import InputFile, distinct, input_file, partition_of
 from guagua_py.storage.paths import absolute, canonical, locate
 from nn.data.read.options import InputOptions
 from nn.data.read.table_files import delta, iceberg, streaming

@@ -6,11 +6,10 @@ from urllib.parse import unquote
 
 from guagua_py.errors import InputError
 from guagua_py.storage import Storage
-from guagua_py.storage.listing import InputFile
-from guagua_py.storage.partitions import is_partition, partition_of
+from guagua_py.storage.listing import InputFile, is_partition, partition_of
 from guagua_py.storage.paths import locate
 from guagua_py.wire import Json, parsing
-from nn.data.read.source import Snapshot
+from nn.data.read.source import TableSnapshot
 from nn.data.read.table_files.found import TableFiles
 
 LOG = "_spark_metadata"
@@ -43,7 +42,7 @@ def live_files(storage: Storage, root: str, version: int | None) -> TableFiles:
                 files[file.name] = file
                 if entry["action"] != "add":
                     del files[file.name]
-    return TableFiles(list(files.values()), Snapshot("streaming", root, "", last))
+    return TableFiles(list(files.values()), TableSnapshot("streaming", root, "", last))
 
 
 def _file(root: str, entry: Json) -> InputFile:

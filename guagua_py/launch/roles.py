@@ -1,7 +1,9 @@
-"""Holds what all launchers share: running one role on one session, and supervising them all."""
+"""Runs one role on one session, supervises all roles of a job, and can run them as threads."""
 
 import logging
 import queue
+import threading
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -10,10 +12,9 @@ from pathlib import Path
 from typing import Protocol
 
 from guagua_py.api import Plan
-from guagua_py.config import Settings
-from guagua_py.coordination.direct.master import DirectRounds
-from guagua_py.coordination.direct.worker import serve_direct
-from guagua_py.coordination.protocol.driver import drive
+from guagua_py.config import Settings, read_options
+from guagua_py.coordination.direct import DirectRounds, serve_direct
+from guagua_py.coordination.protocol.effects import drive
 from guagua_py.coordination.protocol.job import Job
 from guagua_py.coordination.protocol.lease import Lease
 from guagua_py.coordination.protocol.lifecycle import join_job
@@ -25,13 +26,14 @@ from guagua_py.coordination.store.credentials import ZooKeeperOptions
 from guagua_py.coordination.store.memory import MemoryServer, MemoryStore
 from guagua_py.errors import GuaguaError, InputError, MachineError
 from guagua_py.keys import IN_MEMORY
-from guagua_py.options import read_options
 from guagua_py.wire import Json
 
 log = logging.getLogger("guagua")
 
 Announce = Callable[[int, Json], None]
 """Takes each iteration that the master has finished, and its figures."""
+
+_STOP_SECONDS = 3
 
 
 def new_store(settings: Settings, memory: MemoryServer | None = None) -> Store:
@@ -164,3 +166,38 @@ def supervise(launcher: Launcher, job: Job, on_progress: Announce) -> None:
                         f"{name} {how}, and its {limit} restarts (guagua.restart.limit) "
                         "are used up."
                     )
+
+
+class ThreadLauncher:
+    def __init__(self, job: Job, scratch: Path, memory: MemoryServer | None) -> None:
+        self._job = job
+        self._scratch = scratch
+        self._memory = memory
+        self._running: list[tuple[threading.Thread, Store]] = []
+        self.events = Events()
+
+    def start(self, role: str, attempt: int) -> None:
+        store = new_store(self._job.settings, self._memory)
+        thread = threading.Thread(
+            target=self._run, args=(role, attempt, store), name=role, daemon=True
+        )
+        thread.start()
+        self._running.append((thread, store))
+
+    def stop(self) -> None:
+        """Closes each role's session. A thread cannot be killed, but can then change nothing."""
+        for _, store in self._running:
+            store.close()
+        deadline = time.monotonic() + _STOP_SECONDS
+        for thread, _ in self._running:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _run(self, name: str, attempt: int, store: Store) -> None:
+        def announce(iteration: int, figures: Json) -> None:
+            self.events.put(Progress(iteration, figures))
+
+        try:
+            run_launched_role(self._job, store, name, attempt, self._scratch, announce)
+            self.events.put(Finished(name))
+        except BaseException as error:
+            self.events.put(Failed(error))

@@ -1,1 +1,0 @@
-"""Runs a private ZooKeeper server for a job that names none."""

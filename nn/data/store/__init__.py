@@ -1,1 +1,0 @@
-"""Keeps a worker's rows on local disk, and draws samples of them."""

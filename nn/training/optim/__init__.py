@@ -1,1 +1,0 @@
-"""Adds gradients up and turns them into steps."""
