@@ -6,7 +6,9 @@
 import itertools
 import math
 from abc import abstractmethod
-from collections.abc import Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor, Future
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, get_type_hints
 
 from guagua_py.codec import Bundle, Tagged, from_bundle, to_bundle
@@ -15,6 +17,7 @@ from guagua_py.storage.listing import InputFile
 from guagua_py.storage.splits import Split, deal, default_split_size, neighbours
 from guagua_py.wire import pack, unpack
 
+T = TypeVar("T")
 Rows = TypeVar("Rows")
 Summary = TypeVar("Summary")
 Found = TypeVar("Found")
@@ -26,7 +29,7 @@ ByteRange = tuple[str, int, int]
 
 
 class Task(NamedTuple):
-    """Is what one worker takes at a time, and what is done again if that worker dies."""
+    """The splits that a worker takes at a time. They are read again if that worker dies."""
 
     splits: range
     reads: Sequence[ByteRange] = ()
@@ -34,13 +37,13 @@ class Task(NamedTuple):
 
 
 class Pass(Tagged, Generic[Rows, Summary, Found]):
-    """Is a dataclass. It, its `Rows` and its `Summary` travel as `codec.py` encodes their types."""
+    """A subclass is a dataclass. It travels through `codec.py`, as do its `Rows` and `Summary`."""
 
     noun = "pass"
 
     @abstractmethod
     def tasks(self, rows: Rows, workers: int) -> list[Task]:
-        """Divides the work. If the division can show in the result, it must ignore `workers`."""
+        """Divides the work. If the result depends on the division, it must ignore `workers`."""
 
     @abstractmethod
     def map(self, storage: Storage, rows: Rows, splits: Sequence[int]) -> Summary:
@@ -73,6 +76,19 @@ class SplitFiles(Protocol):
 
     @property
     def splits(self) -> Sequence[Split]: ...
+
+
+def map_ahead(
+    pool: Executor, work: Callable[[T], Found], items: Iterable[T], ahead: int
+) -> Iterator[Found]:
+    """Maps in order, but only so many items ahead, since results that wait take memory."""
+    pending = deque[Future[Found]]()
+    for item in items:
+        pending.append(pool.submit(work, item))
+        if len(pending) > ahead:
+            yield pending.popleft().result()
+    while pending:
+        yield pending.popleft().result()
 
 
 def tasks_of(tables: Iterable[SplitFiles], count: int) -> list[Task]:

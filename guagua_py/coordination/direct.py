@@ -4,7 +4,7 @@ The roles form a tree, with the master as node 0. ZooKeeper keeps leases, addres
 Only some iterations are committed: a new master goes back to the last of them and replays the rest.
 
 A child keeps no state and answers whatever it is given, so any loss is mended by giving the task
-again. Each handing has a ticket of its own, and a ticket admits one result. That shuts out results
+again. Each sending has a ticket of its own, and a ticket admits one result. That shuts out results
 that come twice, or late, or that were meant for an earlier master.
 """
 
@@ -42,8 +42,8 @@ _LONGEST_PAUSE = 2.0
 def _parents(role: Role) -> dict[int, int]:
     """Returns each worker's parent, which is 0 for the master.
 
-    A subtree holds the places on the roster that leave one remainder by a power of the fanout.
-    Lanes are dealt by remainders too, so its results are those that combine best.
+    A subtree holds the roster's places that are equal modulo a power of the fanout.
+    Lanes are assigned in the same way, so a subtree's reports can be averaged early.
     """
     job, workers = role.job, role.roster.workers
     parents, fanout = dict.fromkeys(workers, 0), job.options.transport.fanout

@@ -7,9 +7,8 @@ import logging
 import math
 import secrets
 import tempfile
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from functools import cached_property, partial
 from pathlib import Path
@@ -19,7 +18,7 @@ from guagua_py.config import Settings
 from guagua_py.keys import CORES
 from guagua_py.launch.interrupts import let_ctrl_c_end_waits, sigterm_interrupts
 from guagua_py.launch.tasks import ALWAYS, MOST_WARNINGS, Order
-from guagua_py.passes import Found, Pass, Rows, SplitFiles, Summary, Task
+from guagua_py.passes import Found, Pass, Rows, SplitFiles, Summary, Task, map_ahead
 from guagua_py.storage import Storage, hidden_sibling
 from guagua_py.storage.paths import absolute, has_scheme
 from guagua_py.storage.tokens import TOKENS
@@ -58,7 +57,7 @@ class Workers(ExitStack):
         self._warned = set[str]()
 
     def run(self, step: Pass[Rows, Summary, Found], rows: Rows) -> Found:
-        """Returns the merge. One that is a generator must be used up within the block."""
+        """Returns the pass's result. If that is a generator, use it up within the block."""
         summaries = self._summaries(step, rows, step.tasks(rows, self.count))
         return step.merge(rows, self.enter_context(closing(summaries)))
 
@@ -111,21 +110,15 @@ class Workers(ExitStack):
         return spark_answers(*self._spark_session, self.storage, order, tasks)
 
     def _in_order(self, work: Callable[[range], Summary], tasks: list[Task]) -> Iterator[Summary]:
-        """Lets the workers get only a few tasks ahead, since their answers take room."""
-        pool, pending = ThreadPoolExecutor(self.count), deque[Future[Summary]]()
+        pool = ThreadPoolExecutor(self.count)
         let_ctrl_c_end_waits()
         try:
-            for task in tasks:
-                pending.append(pool.submit(work, task.splits))
-                if len(pending) > 2 * self.count:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
+            yield from map_ahead(pool, work, (task.splits for task in tasks), 2 * self.count)
         finally:  # A process is killed with the block, but a thread cannot be.
             pool.shutdown(wait=self.launcher == "threads", cancel_futures=True)
 
     def _is_news(self, record: logging.LogRecord) -> bool:
-        """Every task may warn of the same thing, or of its own first bad rows."""
+        """Lets each warning through once, up to a limit, since every task may repeat it."""
         is_new = record.getMessage() not in self._warned and len(self._warned) < MOST_WARNINGS
         if is_new:
             self._warned.add(record.getMessage())

@@ -279,7 +279,7 @@ class Storage:
         return self._systems[place.system]
 
     def _connect(self, place: Location) -> FileSystem:
-        """Local jobs skip the clients' import time."""
+        """Imports a store's client only when a path needs it, since that is slow."""
         if place.scheme in OBJECT_SCHEMES:
             from guagua_py.storage.objects import ObjectStore
 

@@ -46,7 +46,7 @@ _LASTING_ERRORS = {
 
 
 class ObjectStore(FileSystem):
-    """Is one bucket or container. It repeats each failed call for up to `patience` seconds."""
+    """One bucket or container. It repeats each failed call for up to `patience` seconds."""
 
     def __init__(self, place: Location, patience: float) -> None:
         self._kind, self._patience = OBJECT_SCHEMES[place.scheme], patience

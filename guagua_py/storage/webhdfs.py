@@ -15,7 +15,7 @@ from guagua_py.storage.paths import hidden_sibling
 
 
 class WebHdfs(FileSystem):
-    """Is a file system on HDFS, which repeats each failed call for up to `patience` seconds."""
+    """A file system on HDFS. It repeats each failed call for up to `patience` seconds."""
 
     def __init__(self, urls: list[str], options: HdfsOptions, patience: float) -> None:
         self._client = HdfsClient(urls, options, patience)

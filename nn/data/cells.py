@@ -198,7 +198,7 @@ def _float(text: str, decimal: str) -> float | None:
 
 
 def _as_written(cell: Any) -> Any:
-    """Writes a typed cell so that its width, scale or time zone does not show.
+    """Writes a typed cell in one spelling, whatever its width, scale or time zone.
 
     Floats are written as polars does, since the categories of files are spelt so.
     """

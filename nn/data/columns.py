@@ -6,7 +6,7 @@ import re
 import unicodedata
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate, chain, compress, repeat
@@ -35,10 +35,10 @@ class Coded(NamedTuple):
     levels: list[str]
     codes: Array
 
-    def select(self, rows: Any) -> "Coded":
+    def select(self, rows: Any, keeps_levels: bool = False) -> "Coded":
         """Returns these rows with no more levels than rows, since each level takes time to read."""
         chosen = Coded(self.levels, self.codes[rows])
-        return chosen if len(self.levels) <= len(chosen.codes) else chosen.compact()
+        return chosen if keeps_levels or len(self.levels) <= len(chosen.codes) else chosen.compact()
 
     def compact(self) -> "Coded":
         """Returns the column without the levels that no row holds."""
@@ -54,6 +54,10 @@ class Coded(NamedTuple):
         counts, rows = Counter[str](), np.bincount(self.codes, minlength=len(self.levels))
         add_counts(counts, self.levels, rows)
         return counts
+
+    def present(self) -> Array:
+        """Marks the rows whose cell is not missing."""
+        return self.translate(map(bool, self.levels), bool)
 
     def checksums(self) -> Array:
         """Returns the CRC-32 of each row's text."""
@@ -89,10 +93,13 @@ class Batch:
         columns = {n: _joined([one.columns[n] for one in batches]) for n in batches[0].columns}
         return cls(sum(one.rows for one in batches), columns)
 
-    def select(self, rows: Any) -> "Batch":
-        """Returns the rows that a mask, an index or a slice picks."""
+    def select(self, rows: Any, whole: Container[str] = ()) -> "Batch":
+        """Returns the rows that a mask, an index or a slice picks.
+
+        The columns `whole` keep their list of levels, so that its lookup is reused.
+        """
         columns = {
-            name: column.select(rows) if isinstance(column, Coded) else column[rows]
+            name: column.select(rows, name in whole) if isinstance(column, Coded) else column[rows]
             for name, column in self.columns.items()
         }
         chosen = (range if isinstance(rows, slice) else np.arange)(self.rows)[rows]
@@ -172,7 +179,7 @@ def as_typed(text: str) -> str:
     return text.translate(_TYPED)
 
 
-def _folded(name: str) -> str:
+def folded_name(name: str) -> str:
     return name.lower() if name.isascii() else as_typed(_normal(name)).casefold()
 
 
@@ -193,12 +200,12 @@ class Vocabulary:
 
     @cached_property
     def _folded(self) -> dict[str, int | None]:
-        return sole_places(list(map(_folded, self.names)))
+        return sole_places(list(map(folded_name, self.names)))
 
     def find(self, name: str, default: Any = None) -> Any:
         place = self._exact.get(name)
         place = self._exact.get(as_typed(name)) if place is None and not name.isascii() else place
-        place = self._folded.get(_folded(name)) if place is None else place
+        place = self._folded.get(folded_name(name)) if place is None else place
         return default if place is None else place
 
     def require(self, name: str, needed_by: str, source: str) -> int:
@@ -206,7 +213,9 @@ class Vocabulary:
         if place is None:
             near = difflib.get_close_matches(name, self.names, 1)
             hint = f"Is it {near[0]!r}?" if near else f"Its columns are {listed(self.names)}."
-            if whole := [one for one in self.names if _folded(one).startswith(f"{_folded(name)},")]:
+            if whole := [
+                one for one in self.names if folded_name(one).startswith(f"{folded_name(name)},")
+            ]:
                 hint = f"In a list, a name with a comma goes in double quotes: {quoted(whole[0])}."
             raise InputError(f"{needed_by} needs the column {name!r}, which {source} lacks. {hint}")
         return int(place)

@@ -119,7 +119,7 @@ class ComputedColumns:
 
 
 def block_rows(rows: int) -> int:
-    """Blocks grow with the table's root, or each file would be read in too many pieces."""
+    """Blocks grow with the square root of the rows, so that a file is read in few pieces."""
     return _BLOCK_ROWS * max(1, math.isqrt(int(rows) >> 24))
 
 

@@ -55,7 +55,7 @@ def shuffled(seed: int, total: int, start: int, count: int) -> Array:
 
 
 def share_to_keep(count: int, most: int) -> float:
-    """Halves the share until it fits. It never rises with the count, so parts can thin alone."""
+    """Returns a power of a half. It never rises with the count, so each part can sample alone."""
     return 0.5 ** math.ceil(math.log2(max(count / most, 1)))
 
 

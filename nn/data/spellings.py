@@ -1,7 +1,7 @@
 """Recognises one value in its several spellings, such as `007` and `7`, or `$1,200` and `1200`."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 from functools import cached_property, lru_cache
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from guagua_py.wire import Array
-from nn.data.columns import Vocabulary, sole_places
+from nn.data.columns import Vocabulary, folded_name, sole_places
 
 BOOLEANS = {"false": 0, "true": 1}
 
@@ -23,6 +23,11 @@ _TIME = re.compile(
 _INFINITY = re.compile(r"\+?(-?inf)(inity)?")
 # Words and plain whole numbers, and so most identifiers, have no plainer spelling.
 _MAY_DIFFER = re.compile(r"(?![1-9][0-9]*\Z)[-+.\d]|(?:true|false|inf|infinity)\Z", re.I).match
+_MAY_BE_FRACTION_OR_TIME = re.compile(r"(?![0-9]+\Z)[-+.0-9][-+.,:0-9 etzuc]*\Z").match
+_SPELT_WORDS = (
+    *BOOLEANS,
+    *(sign + word for sign in ("", "+", "-") for word in ("inf", "infinity")),
+)
 _FLOAT32_DIGITS = 9
 _CURRENCY = r"(?:[A-Z]{0,2}\$|[£¥\u20a0-\u20bf\uffe5]|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD)"
 _AROUND_DIGITS = re.compile(r"(\D*?)([.,]?\d(?:.*\d)?)(\D*)", re.ASCII)
@@ -77,6 +82,8 @@ def _plain_time(clock: str, fraction: str, offset: str) -> str | None:
 class Categories(Vocabulary):
     """Also finds a category by another spelling of its value, where only one has that value."""
 
+    _latest: tuple[Sequence[str], Array] = (), np.empty(0, np.intp)
+
     @cached_property
     def _plain(self) -> dict[str, int | None]:
         return sole_places([plain_spelling(x) if _MAY_DIFFER(x) else x for x in self.names])
@@ -87,11 +94,41 @@ class Categories(Vocabulary):
         place = self._plain.get(plain_spelling(name)) if place is None else place
         return default if place is None else place
 
-    def find_all(self, names: Sequence[str], default: int) -> Array:
-        places = np.fromiter(map(self._exact.get, names, repeat(-1)), np.intp, len(names))
-        others = np.flatnonzero(places < 0).tolist()
-        places[others] = [self.find(names[place], default) for place in others]
+    def find_all(self, names: Sequence[str]) -> Array:
+        """Gives an unknown name the place after the last. The caller must not change the array.
+
+        It remembers the latest list, since scoring, drift and the warnings all look it up.
+        """
+        (latest, places), unknown = self._latest, len(self.names)
+        if latest is not names:
+            places = np.fromiter(map(self._exact.get, names, repeat(unknown)), np.intp, len(names))
+            if (others := np.flatnonzero(places == unknown)).size:
+                others = others[self._may_be_respelt([*map(names.__getitem__, others.tolist())])]
+                places[others] = [self.find(names[place], unknown) for place in others.tolist()]
+            self._latest = names, places
         return places
+
+    def _may_be_respelt(self, names: list[str]) -> Array:
+        """Rules out most new identifiers without a call of `find`, which is ten times as slow."""
+        lower = list(map(str.lower, names))
+        is_near = map(self._known_stems.__contains__, _stems(lower))
+        tests = is_near, map(bool, map(_MAY_BE_FRACTION_OR_TIME, lower)), map(str.isascii, names)
+        near, odd, plain = (np.fromiter(test, bool, len(names)) for test in tests)
+        return near | odd | ~plain
+
+    @cached_property
+    def _known_stems(self) -> set[str]:
+        """A word or a whole number can only be found if its stem is among these."""
+        plain = map(plain_spelling, filter(_MAY_DIFFER, self.names))
+        return {
+            *_stems(map(folded_name, self.names)),
+            *_stems(map(str.lower, plain)),
+            *_SPELT_WORDS,
+        }
+
+
+def _stems(lower: Iterable[str]) -> Iterator[str]:
+    return map(str.lstrip, lower, repeat("0"))
 
 
 def respellings(levels: Sequence[str], among: Sequence[str]) -> dict[str, str]:

@@ -40,7 +40,7 @@ _DATE = re.compile(r"(?:\w+[-/., ]{1,2}){1,2}\w+[,: ]*|\d\d[A-Za-z]{3}\d+[: ]?",
 _TIME_NAME = re.compile(r"(?i:date|time|(\b|_)(ts|at|on)$)|[a-z]At$")
 
 Formats = dict[str, list[TimeFormat]]
-"""A column that has several is unclear."""
+"""These are the formats that fit each column. One with several is ambiguous."""
 
 
 def find_formats(
@@ -62,7 +62,7 @@ def find_formats(
 
 
 def choice_among(name: str, formats: list[TimeFormat]) -> str:
-    """Says of an unclear column how to settle it."""
+    """Returns advice on how to give the format of an ambiguous column."""
     entries = " or ".join(quoted(f"{name}={one}") for one in formats)
     return (
         f"holds dates that can be read in several ways: add {entries} to guagua.input.time.format"

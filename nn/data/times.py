@@ -161,7 +161,7 @@ def _of_numbers(numbers: Array, rules: CellRules) -> Array:
 
 
 def _of_digits(number: float) -> float:
-    """Such a number that is no date is bad, since its column would mix dates with seconds."""
+    """Reads 20240131 as a date. Eight digits that are no date are bad, and never seconds."""
     with suppress(ValueError):
         if number.is_integer():
             return _seconds(

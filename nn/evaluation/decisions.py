@@ -13,7 +13,7 @@ from nn.evaluation.outcomes import Outcomes
 USUAL_THRESHOLD = 0.5
 RATES = "flag_rate", "false_positive_rate", "false_negative_rate"
 FEWEST_FOR_BEST = 20
-"""A rate of fewer rows is too unsure to measure the other groups by."""
+"""A group with fewer rows has too noisy a rate to be the other groups' baseline."""
 _CURVE_POINTS = 100
 
 
@@ -24,7 +24,7 @@ def cut(outcomes: Outcomes, threshold: float) -> Outcomes:
 
 
 def rates(outcomes: Outcomes) -> Json:
-    """Takes rows that are `cut`. The flag rate needs no labels."""
+    """Returns the rates of rows to which a cut-off was applied. The flag rate needs no labels."""
     assert outcomes.predicted is not None
     rows = replace(outcomes, scores=outcomes.predicted == 1, means=None)
     negatives, positives = (rows.select(rows.labels == label) for label in (0, 1))
@@ -33,7 +33,7 @@ def rates(outcomes: Outcomes) -> Json:
 
 
 def _rate(rows: Outcomes, hits: Array) -> Json:
-    """Gives Wilson's interval, for as many independent rows as would be equally sure."""
+    """Returns a rate with Wilson's interval, at the effective sample size."""
     if not (total := rows.row_weights.sum()):
         return {"rows": rows.rows(), "value": None, "low": None, "high": None}
     rate = min(float(np.einsum("i,i", hits, rows.row_weights, dtype=float) / total), 1)

@@ -4,6 +4,7 @@ import difflib
 import logging
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import compress
 from math import log as ln
 
 import numpy as np
@@ -77,7 +78,7 @@ class Drift:
         bins = self._bins.apply(batch).astype(int)
         if self._known:
             cells = batch.coded(self.column)
-            is_unseen = cells.translate(map(self._known.is_unseen, cells.levels), bool)
+            is_unseen = self._known.are_unseen(cells.levels).take(cells.codes)
             bins += is_unseen & (bins == len(self.seen) - 2)
         self.seen += np.bincount(bins, minlength=len(self.seen))
 
@@ -121,19 +122,16 @@ class UnknownCells:
         for name in model.feature_names:
             if not isinstance(column := batch.columns[name], Coded):
                 self.missing[name] += int(np.count_nonzero(np.isnan(column)))
-            elif name in steps:
-                self._count_levels(steps[name], column)
-            else:
-                self.missing[name] += column.counts()[""]
+                continue
+            self.missing[name] += batch.rows - int(np.count_nonzero(column.present()))
+            if name in steps:
+                self._count_unseen(steps[name], column)
 
-    def _count_levels(self, step: Levels, column: Coded) -> None:
-        counts = np.bincount(column.codes).tolist()
-        for level, count in zip(column.levels, counts, strict=False):
-            if not level:
-                self.missing[step.column] += count
-            elif count and step.is_unseen(level):
-                self.unseen[step.column] += count
-                self.examples.setdefault(step.column, level)
+    def _count_unseen(self, step: Levels, column: Coded) -> None:
+        is_unseen = step.are_unseen(column.levels).take(column.codes)
+        if count := int(np.count_nonzero(is_unseen)):
+            self.unseen[step.column] += count
+            self.examples.setdefault(step.column, column.levels[column.codes[is_unseen.argmax()]])
 
     def merge(self, other: "UnknownCells") -> None:
         self.rows += other.rows
@@ -172,7 +170,7 @@ def _trained_shares(distribution: Json, step: Levels | None) -> tuple[float, flo
     # Older models count only their commonest levels, so any other row may have been unseen.
     common = dict(zip(distribution["levels"], counts, strict=True))
     missing = common.get("", min([last, *counts]))
-    unseen = last + sum(count for level, count in common.items() if step.is_unseen(level))
+    unseen = last + sum(compress(common.values(), step.are_unseen(list(common))))
     return distribution.get("missing", missing) / rows, distribution.get("unseen", unseen) / rows
 
 

@@ -2,7 +2,6 @@
 
 import logging
 import math
-import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -76,7 +75,7 @@ class Measured:
     """Each label has `model` and `segments`, and for each other side its own and `model` paired."""
     scores: Sample = field(default_factory=Sample)
     features: Sample = field(default_factory=Sample)
-    """Scores are narrow, so their sample has far more rows than this one."""
+    """This samples the inputs. It has far fewer rows than the sample of scores, which is narrow."""
 
     def outcomes(self, label: int, name: str = "model") -> Outcomes:
         return self.pools[label, name].outcomes()
@@ -206,8 +205,8 @@ def _cost(own: ScoredRows, batch: Batch, text: str) -> Array:
 
 
 def _entities(column: Coded, draws: Array) -> Array:
-    """Hashes each value. Rows without one share nothing, so they take their draws' last bits."""
-    own = column.translate((zlib.crc32(x.encode()) for x in column.levels), np.uint32)
+    """Hashes each row's entity. A row without one gets a random hash, and so stands alone."""
+    own = column.checksums().astype(np.uint32)
     return np.where(own, own, (draws * 2**53).astype(np.uint64).astype(np.uint32))
 
 

@@ -35,7 +35,7 @@ class Effort(NamedTuple):
 
 
 def affordable(model: Model) -> Effort:
-    """Returns what a report may spend. A large model gives up rows first."""
+    """Returns the rows and shuffles that a report can afford. A large model gets fewer rows."""
     rows_scored = max(_WEIGHTS_TOUCHED // model.weights.size, _FEWEST_ROWS)
     columns = min(len(model.feature_names), _MOST_COLUMNS, rows_scored // _FEWEST_ROWS)
     shuffles = min(_SHUFFLES, rows_scored // (_FEWEST_ROWS * columns))

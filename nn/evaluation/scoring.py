@@ -139,7 +139,7 @@ class ScoredTable:
         self.table = replace(self.table, fields=[*costs, *self.table.fields])
 
     def _allow_missing_labels(self) -> bool:
-        """Does so if the settings ask for it, or if none of the first rows has a label."""
+        """Allows them if the settings say so, or if none of the first rows has a label."""
         fields = [replace(f, is_optional=f.role == "label") for f in self.table.fields]
         lenient = replace(self.table, fields=fields)
         bad_rows = BadRows(self.options.bad_rows, is_quiet=True)

@@ -68,7 +68,7 @@ def records_of(model: Scorer, events: Any) -> Array:
 def with_history(model: Scorer, rows: Any, earlier: Sequence[Any], kept: Any = None) -> Batch:
     """Parses rows that Python holds, and adds their history among themselves and `earlier`.
 
-    `kept` are further events. The caller's user did not name them, so they excuse no gap.
+    `kept` are further events. Unlike `earlier`, they do not turn off the check for gaps.
     """
     history = model.history
     assert history

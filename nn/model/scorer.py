@@ -135,7 +135,8 @@ class Scorer:
         outputs = np.empty((batch.rows, sum(target.outputs for target in self.encoder.targets)))
         for start in range(0, batch.rows, _ROWS_AT_ONCE):
             part = slice(start, start + _ROWS_AT_ONCE)
-            table = self.encoder.encode(batch.select(part), self.precision)
+            rows = batch.select(part, self.encoder.level_steps)
+            table = self.encoder.encode(rows, self.precision)
             outputs[part] = self.score_encoded(Rows(table, np.arange(len(table))))
         return outputs
 

@@ -27,7 +27,7 @@ _ROWS_SCORED = 100_000
 
 @dataclass(frozen=True, repr=False)
 class Page:
-    """Is a report, which a notebook shows inline."""
+    """A report, which a notebook shows inline."""
 
     html: str
 

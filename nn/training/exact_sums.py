@@ -2,7 +2,7 @@
 
 The data alone decides the terms. Each is rounded to a grid whose spacing is a power of two, and
 kept below a ceiling, such that any sum of them fits a float64 exactly. Exact addition is
-associative, so workers, threads and trees cannot show in the result.
+associative, so the result does not depend on the workers, the threads or the tree.
 """
 
 import math
@@ -48,7 +48,7 @@ class Grid:
 
 
 def add_up(vectors: Iterable[Array]) -> Array:
-    """Adds in the given order, which cannot show if the vectors lie on one grid."""
+    """Adds in the given order, which does not matter if the vectors lie on one grid."""
     return reduce(np.add, vectors)
 
 

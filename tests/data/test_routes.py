@@ -17,7 +17,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from nn.data.encode.kinds.category import Levels
-from nn.data.spellings import plain_spelling
+from nn.data.spellings import Categories, plain_spelling
 from nn.estimators import NNRegressor
 from tests.support.jobs import COMMAND, check, cli, flags, train
 
@@ -230,3 +230,17 @@ def test_any_cell_prints_under_an_ascii_locale(tmp_path):
     done = subprocess.run(command, env=os.environ | ascii_only, capture_output=True, timeout=120)
     assert done.returncode == 0, done.stderr
     assert b"K\\xf6ln" in done.stdout
+
+
+_PIECES = (
+    "0 00 1 7 . , - + e E a A ß ss ' \u2019 \uff17 inf inity true False 2024-01-31 T00:00 Z utc"
+)
+_SPELLINGS = st.lists(st.sampled_from([*_PIECES.split(), " "]), max_size=3).map("".join)
+
+
+@given(st.lists(_SPELLINGS, max_size=40, unique=True), st.lists(_SPELLINGS, max_size=60))
+def test_a_column_of_names_is_found_as_each_name_is(levels, names):
+    categories = Categories(levels)
+    for cells in (names, names, [*map(str.swapcase, levels)], [f"0{x}" for x in levels]):
+        expected = [categories.find(cell, len(levels)) for cell in cells]
+        assert categories.find_all(cells).tolist() == expected

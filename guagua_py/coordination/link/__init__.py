@@ -1,6 +1,6 @@
 """Defines the few operations that the direct transport needs from a network.
 
-A link may lose, delay or repeat any message. The protocol in `direct/` allows for all three.
+A link may lose, delay or repeat any message. The protocol in `direct.py` allows for all three.
 """
 
 from dataclasses import dataclass

@@ -69,7 +69,7 @@ exceptions.EXCEPTIONS.update(
 
 
 class _Log(logging.Logger):
-    """Drops kazoo's log, which holds passwords, but is its only word of the granted timeout."""
+    """Discards kazoo's log, which holds passwords, after reading the granted timeout from it."""
 
     granted_timeout = 0.0
 

@@ -48,7 +48,7 @@ class Field:
         return list(dict.fromkeys((self.classes or {}).values()))
 
     def to_json(self) -> Json:
-        """Names the kind only if `is_number` does not imply it, as earlier releases expect."""
+        """Names the kind only if `is_number` does not imply it, as in every version of the file."""
         content = {
             "name": self.name,
             "role": self.role,

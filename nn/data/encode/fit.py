@@ -155,7 +155,7 @@ def fit_distributions(fields: Sequence[Field], statistics: Statistics, encoder: 
             # A value that occurs once would have been unseen, had its row come later.
             counts = summary.counts()
             recurring = list(filter(None, compress(summary, (counts > 1).tolist())))
-            new = compress(recurring, (step.categories.find_all(recurring, -1) < 0).tolist())
+            new = compress(recurring, step.are_unseen(recurring).tolist())
             once = int((counts == 1).sum()) - (summary[""] == 1)
             unseen = summary.pooled + once + sum(summary[level] for level in new)
             kept[name] |= {"missing": summary[""], "unseen": unseen}
@@ -174,7 +174,7 @@ def with_later(encoder: Encoder, column: str, start: float) -> Encoder:
     """Ends the column's trend at `start`. A column that is no input has none, and gains nothing.
 
     All rows from then on are `later`, so that they are not taken for the last days of training. The
-    network learns what that means from recent rows that pose as later.
+    network learns what that means from recent rows that are encoded as later.
     """
     derived = Derived({name for step in encoder.steps for name in encoder.sources(step)})
     derived.update(encoder.derived)
@@ -186,12 +186,12 @@ def with_later(encoder: Encoder, column: str, start: float) -> Encoder:
     return encoder
 
 
-def posing_as_later(encoder: Encoder, batch: Batch, column: str, poses: Array) -> Batch:
+def marked_as_later(encoder: Encoder, batch: Batch, column: str, is_later: Array) -> Batch:
     """Returns the batch with the column's trend, in which these rows lie in the future."""
     columns = dict(batch.columns)
     steps = {n: s for n, s in encoder.derived.items() if s.column == column}
     for later in (step for step in steps.values() if isinstance(step, Later)):
-        times = Batch(batch.rows, {column: np.where(poses, later.start, batch.numbers(column))})
+        times = Batch(batch.rows, {column: np.where(is_later, later.start, batch.numbers(column))})
         for name, step in steps.items():
             if isinstance(step, Trend | Later):
                 columns[name] = step.apply(times).astype(np.float32)

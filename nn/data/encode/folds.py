@@ -111,18 +111,18 @@ class FoldSums:
         return {name: in_view(array_from_json(one), self.in_time) for name, one in sums.items()}
 
     def seen_by(
-        self, encoder: Encoder, batch: Batch, views: Array, poses: Callable[[str], Array] | None
+        self, encoder: Encoder, batch: Batch, views: Array, masked: Callable[[str], Array] | None
     ) -> Batch:
         """Returns the batch with its label statistics.
 
-        The rows that `poses` picks for an identifier lose its value, so that the network learns
+        `masked` picks rows whose identifier counts as unseen, so that the network learns
         what to do with an unseen one.
         """
         batch, statistics = Batch(batch.rows, dict(batch.columns)), statistics_of(encoder)
         for step in statistics.values():
             column = encoder.derived[step.column].column
-            if poses and step.measure == "count" and isinstance(batch.columns.get(column), Coded):
-                encoder.groups(batch, step.column)[poses(column)] = len(step.values) - 1
+            if masked and step.measure == "count" and isinstance(batch.columns.get(column), Coded):
+                encoder.groups(batch, step.column)[masked(column)] = len(step.values) - 1
         for name, step in statistics.items():
             groups = encoder.groups(batch, step.column)
             batch.columns[name] = self._estimate(encoder, step, groups, views)

@@ -28,7 +28,7 @@ _COMMON_WORDS, _ROWS_OF_A_COMMON_WORD = 256, 10
 
 
 class TextSample(NamedTuple):
-    """Holds some training rows in the order of their ranks, so that the workers cannot show."""
+    """Holds sampled training rows, sorted so that their order does not depend on the workers."""
 
     rates: Array
     """Each row had this chance to be in the sample."""

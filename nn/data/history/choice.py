@@ -161,7 +161,7 @@ def chosen_values(fields: Sequence[Field], statistics: Statistics) -> list[str]:
 
 
 def usual_windows(span: float, is_dated: bool) -> list[str]:
-    """Returns those that fit twice into the table. Each entity later keeps a few of them."""
+    """Returns the windows that fit twice into the table's span. Each entity later keeps a few."""
     if is_dated:
         return [window for window in _WINDOWS if 2 * length_of(window) <= span] or [_WINDOWS[0]]
     lengths = (float(f"{span / 6**power:.0g}") for power in range(7, 0, -1))
@@ -210,7 +210,7 @@ def pruned(
 
     @cache
     def telling(entity: tuple[str, ...], what: str) -> list[str]:
-        """Returns windows that are often filled, and each clearly fuller than the last."""
+        """Returns the windows that often hold events, and clearly more than the next shorter."""
         kept, last = list[str](), 0.0
         share = _LEAST_SHARE[what] if entity in followed else _LEAST_SEGMENT_SHARE
         for window in spans:

@@ -47,7 +47,7 @@ class Past(Protocol):
 
 
 def _rate(past: Past, label: str, window: str) -> Any:
-    """Few labels say little, so a window's lean on the entity's, and those on the table's."""
+    """Shrinks a window's label rate towards the entity's, and that towards the table's."""
     total, count = past.labels(label, window)
     prior = past.usual(label) if window == ALL else _rate(past, label, ALL)
     return (total + _PRIOR_LABELS * prior) / (count + _PRIOR_LABELS)
@@ -75,7 +75,7 @@ MEASURES: dict[str, Callable[[Past, str, str], Any]] = {
 class HistoryColumn:
     measure: str
     entity: tuple[str, ...]
-    """Events belong to one entity if they agree in these columns. The first deals them."""
+    """Events belong to one entity if they agree in these columns. The first picks their bucket."""
     subject: str = ""
     """This is the value, the label or the partner that is measured."""
     window: str = ALL

@@ -36,7 +36,7 @@ class Coverage:
         self.asking.update(other.asking)
 
     def longest_pause(self, history: History) -> float:
-        """Returns that among the rows that ask, leaving out a few stray ones at either end."""
+        """Returns the longest gap between the rows that need history, ignoring a few outliers."""
         first, last = self._asking_at(_STRAY_SHARE), self._asking_at(1 - _STRAY_SHARE)
         return self._longest_gap(first, last) * _slot(history) / history.ticks
 

@@ -21,7 +21,7 @@ _SWEEP_INTERVAL = 32
 
 
 class Memory:
-    """It is not safe for threads by itself."""
+    """The caller must hold a lock if threads share it."""
 
     def __init__(self, history: History) -> None:
         self._history = history

@@ -44,7 +44,7 @@ class Part(NamedTuple):
     source: Source
     name: str | None = None
     has_labels: bool = True
-    """This is false if another part has the same rows, and answers for their labels."""
+    """This is false if another part has the same rows, and supplies their labels."""
 
 
 @dataclass
@@ -129,7 +129,7 @@ class Stage:
     def sample(
         self, storage: Storage, dealt: Dealt, owner: int
     ) -> Callable[[HistoryColumn], Array]:
-        """Returns what computes any column for the asking rows of an owner's first buckets."""
+        """Returns a function that computes any column on a sample: an owner's first buckets."""
         parts, first, size, asking = [], owner * self._buckets, 4, 0
         while (
             first < (end := min(first + size, (owner + 1) * self._buckets))

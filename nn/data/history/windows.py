@@ -42,7 +42,7 @@ def history_of(
 
 
 def on_demand(history: History, records: Records, asking: Any) -> Callable[[HistoryColumn], Array]:
-    """Returns what computes any one column. It holds the searches of the latest entity."""
+    """Returns a function that computes one column. It caches the latest entity's searches."""
     events = Events(history, records)
 
     @lru_cache(1)
@@ -125,7 +125,7 @@ class _Track:
 
 
 class _Grouped:
-    """Holds the events by entity, and what has been worked out of them for all stretches."""
+    """Holds the events by entity, and caches the arrays that all slices of them share."""
 
     def __init__(self, events: Events, entity: tuple[str, ...]) -> None:
         self.events, self.entity, keys = events, entity, events.keys(entity)
@@ -152,7 +152,7 @@ class _Grouped:
 
 
 class _Past:
-    """Answers for one stretch of events, in the order of their entity and then of time."""
+    """Computes the windows of a slice of the events, which are sorted by entity and time."""
 
     def __init__(self, grouped: _Grouped, numbers: Array) -> None:
         """`numbers` has the event of each row that asks."""

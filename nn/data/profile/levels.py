@@ -112,7 +112,7 @@ def _hashed(levels: Iterable[str]) -> Array:
 
 @dataclass
 class TextSummary(ColumnSummary, tag="text_summary"):
-    """Keeps no text."""
+    """Counts a text column's missing cells and characters, without keeping any text."""
 
     missing: int = 0
     characters: int = 0

@@ -36,7 +36,7 @@ _SWEPT = np.dtype(
 class Histogram:
     """Counts distinct values. Past `MAX_BUCKETS`, it drops the last bits of every value.
 
-    Buckets made by dropping bits nest in each other, so the order of merging cannot show.
+    Buckets made by dropping bits nest, so the result does not depend on the order of merging.
     """
 
     keys: Array = field(default_factory=lambda: np.empty(0, np.uint64))
@@ -103,7 +103,7 @@ def _keys_of(values: Array) -> Array:
 
 @dataclass
 class NumberSummary(ColumnSummary, tag="number_summary"):
-    """Adds the values exactly, as whole numbers, so that their order and batches cannot show."""
+    """Adds the values exactly, as whole numbers, so that order and batches do not matter."""
 
     count: int = 0
     missing: int = 0

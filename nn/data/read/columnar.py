@@ -140,7 +140,7 @@ class ColumnarReader(Reader):
                 raise InputError(self._explain(path, error)) from error
 
     def _explain(self, path: str, error: Exception) -> str:
-        """Sorts pyarrow's errors by their words, since nearly all of them have one type."""
+        """Classifies pyarrow's errors by their messages, since nearly all of them have one type."""
         cause = " ".join(str(error).split())[:200].rstrip(".")
         words = cause.lower()
         subject = path

@@ -249,7 +249,7 @@ def _user_of(node: exp.Expr) -> exp.Expr | None:
 
 
 def _makes_text(node: exp.Expr | None) -> bool:
-    """These take a value of any type, and would spell the folder 02 as 2."""
+    """Tells whether a function spells any value as text, which would turn the folder 02 into 2."""
     if isinstance(node, exp.Cast):
         return node.to.is_type(*exp.DataType.TEXT_TYPES)
     return isinstance(node, exp.Concat | exp.ConcatWs | exp.DPipe)
@@ -271,5 +271,5 @@ def _number(text: str) -> str | None:
 
 
 def _is_code(text: str) -> bool:
-    """`1,000` is none, since it would silently equal no number."""
+    """Tells whether a text is a code. `1,000` is not, since it would silently match no number."""
     return bool(_number(text) or (_WORD.fullmatch(text) and not _TIME.fullmatch(text)))

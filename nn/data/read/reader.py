@@ -127,7 +127,7 @@ class TableHead:
 
     @property
     def width(self) -> int:
-        """Lets most rows decide, so that a bad first row is the one to be blamed."""
+        """Returns the commonest number of fields, so that a bad first row is reported as bad."""
         return (
             len(self.header) if self.header else Counter(map(len, self.rows)).most_common(1)[0][0]
         )

@@ -133,7 +133,7 @@ def _unnamed_strings(preview: Preview, options: InputOptions, names: list[str]) 
 
 
 def _are_levels(counts: Counter[str]) -> bool:
-    """Words among numbers stay bad cells, since categories would hide them and lose the order."""
+    """Tells whether texts are categories. A few words among numbers stay bad cells instead."""
     rules = CellRules(is_formatted=True), CellRules(decimal=",", is_formatted=True)
     numbers = sum(
         count

@@ -120,9 +120,7 @@ class Source:
 
 def _is_labelled(batch: Batch, table: Table) -> Array:
     labels = (batch.columns[field.name] for field in table.having("label"))
-    known = [
-        x.translate(map(bool, x.levels), bool) if isinstance(x, Coded) else x == x for x in labels
-    ]
+    known = [x.present() if isinstance(x, Coded) else x == x for x in labels]
     return np.all(known, axis=0)
 
 

@@ -56,7 +56,7 @@ class Masking:
         return _PARTITION.sub(lambda found: f"{found[1]}={self._value(found[2])}", path)
 
     def condition(self, sql: str | None) -> str:
-        """A number that bounds a range names nobody, and stays. Comments go."""
+        """Masks a condition's values and drops its comments. The bounds of ranges stay."""
 
         def masked(found: re.Match[str]) -> str:
             if quote := found["quote"]:

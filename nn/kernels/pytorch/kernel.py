@@ -200,7 +200,7 @@ class TorchKernel:
     ) -> list[Array]:
         """Trains some of a job's `count` lanes. Returns the sums of each one's loss and weight.
 
-        A product's bits depend on its shape, and which lanes a worker carries must not show. So the
+        A product's bits depend on its shape, but the model must not depend on the workers. So the
         job alone gives a lane its group, its slot there and the padded size of its batch, and the
         slots of other workers' lanes run empty.
         """

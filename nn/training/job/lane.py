@@ -1,4 +1,4 @@
-"""Trains one bag on one shard for a round. Nothing about the worker that carries it can show."""
+"""Trains one bag on one shard for a round. The result does not depend on the worker."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence

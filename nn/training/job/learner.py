@@ -1,9 +1,8 @@
 """Computes gradients, steps and validations on a worker's rows, spread over its threads."""
 
 import os
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -13,6 +12,7 @@ import numpy as np
 
 from guagua_py.config import Settings
 from guagua_py.keys import CORES
+from guagua_py.passes import map_ahead
 from guagua_py.wire import Array, Arrays
 from nn.data.sampling import seed_of, shuffled
 from nn.kernels import Kernel, Rows
@@ -196,15 +196,7 @@ class Learner:
         return total.levels
 
     def _in_parallel(self, compute: Callable[[T], Array], tasks: Iterator[T]) -> Iterator[Array]:
-        """Yields in order, with few results waiting, so that memory does not grow with rows."""
         first = list(islice(tasks, 2))
         if self._threads == 1 or len(first) < 2:
-            yield from map(compute, chain(first, tasks))
-            return
-        running: deque[Future[Array]] = deque()
-        for task in chain(first, tasks):
-            running.append(self._pool.submit(compute, task))
-            if len(running) > 2 * self._threads:
-                yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
+            return map(compute, chain(first, tasks))
+        return map_ahead(self._pool, compute, chain(first, tasks), 2 * self._threads)

@@ -85,7 +85,7 @@ class ValidationAnswer:
 class Report:
     """Carries a worker's answer to a task, or the sum of several workers' answers.
 
-    Under `lanes`, here and in a validation, each lane counts as a worker.
+    Under `lanes`, the numbers in `workers` are those of lanes.
     """
 
     workers: list[int]

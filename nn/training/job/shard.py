@@ -11,7 +11,7 @@ import numpy as np
 from guagua_py.wire import Array, Json
 from nn.data.cache import map_array, read_batches
 from nn.data.columns import Batch
-from nn.data.encode.fit import posing_as_later
+from nn.data.encode.fit import marked_as_later
 from nn.kernels import Rows
 from nn.training.spec.draws import RowDraws, RowPlaces, Runs, in_large_batches, numbered
 from nn.training.spec.inputs import Inputs
@@ -21,7 +21,7 @@ from nn.training.spec.training_spec import TrainingSpec
 TRAIN, VALIDATE, UNUSED = range(3)
 UNIT_ROWS = 8192
 _TERMS_IN_A_CALL = 1 << 17
-# This share of training cells poses as an unseen category, so that its level is always trained.
+# This share of training cells is masked as unseen, so that the level for unseen ones is trained.
 _UNSEEN_RATE, _UNSEEN_IDENTIFIER_RATE = 0.005, 0.02
 
 _LATER_RATE = 0.5
@@ -156,7 +156,7 @@ class ShardWriter:
             return self._rows(self._as_known(batch)), np.full(batch.rows, VALIDATE, np.uint8)
         batch, rules = spec.plausible(batch), (spec.held_out(options), spec.encoder.targets[0])
         drawn = RowDraws(batch, runs, self._places, *rules, options.seed)
-        # A small table would get too few cells that pose as unseen at the usual rate.
+        # At the usual rate, a small table would have too few cells masked as unseen.
         unseen_rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         rows = self._rows(self._as_trained(drawn, max(unseen_rate, _UNSEEN_IDENTIFIER_RATE)))
         use = np.where(drawn.is_held_out, VALIDATE, TRAIN).astype(np.uint8)
@@ -166,8 +166,8 @@ class ShardWriter:
             use[negative & ~drawn.chosen("negatives", rate)] = UNUSED
         for feature in spec.encoder.features:
             if feature.kind == "level":
-                poses_as_unseen = (use == TRAIN) & drawn.chosen(feature.column, unseen_rate)
-                rows[poses_as_unseen, feature.column] = feature.size - 1
+                is_masked = (use == TRAIN) & drawn.chosen(feature.column, unseen_rate)
+                rows[is_masked, feature.column] = feature.size - 1
         return rows, use
 
     def _as_trained(self, drawn: RowDraws, unseen_rate: float) -> Batch:
@@ -175,8 +175,8 @@ class ShardWriter:
         spec, batch = self._spec, drawn.batch
         if spec.timeline and spec.recent is not None:
             is_recent = batch.numbers(spec.timeline.column) >= spec.recent
-            poses = drawn.is_held_out | (is_recent & drawn.chosen("later", _LATER_RATE))
-            batch = posing_as_later(spec.encoder, batch, spec.timeline.column, poses)
+            is_later = drawn.is_held_out | (is_recent & drawn.chosen("later", _LATER_RATE))
+            batch = marked_as_later(spec.encoder, batch, spec.timeline.column, is_later)
         if not spec.fold_sums:
             return batch
 

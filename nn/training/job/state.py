@@ -78,7 +78,7 @@ class Candidate:
         options: StopOptions,
         in_time: bool,
     ) -> "Candidate":
-        """In time, the validation rows may have a level of their own, which is no model's fault."""
+        """In time, it ranks by skill at the validation rows' base rate, which may have moved."""
         sums, absent = validation.sums, validation.pending
         assert sums is not None and absent is not None
         metric = cost = loss = float(sums[0] / sums[1])

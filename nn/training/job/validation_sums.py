@@ -35,7 +35,7 @@ class Found(NamedTuple):
     base_figures: Json = {}  # noqa: RUF012
     """These are the same for the base rate."""
     skill: float = math.nan
-    """This is the gain in log likelihood over a constant, once both have these rows' level."""
+    """This is the gain in log likelihood over a constant, once both match these rows' mean."""
 
 
 class ValidationSums:

@@ -55,7 +55,7 @@ _PROFILE = "profile"
 
 @dataclass(frozen=True)
 class _ParsedRows(JobRows):
-    """Gives a pass the splits that this worker has parsed, whichever it asks for."""
+    """Serves a pass from the splits that this worker has parsed, ignoring its `splits`."""
 
     folder: Path
     checksums: Checksums
@@ -78,7 +78,7 @@ class WorkerRows:
     share: Share
     scratch: Path
     key: str
-    """This stands for the files and the settings, for which alone a cache is valid."""
+    """This digest of the files and the settings tells whether a cache is still valid."""
 
     def parsed(self) -> JobRows:
         """Returns the rows for the passes of iteration 1."""

@@ -162,7 +162,7 @@ def choose_hyperparameters(
 
 
 def _usual_shards(rows: int) -> int:
-    """Doubles them as the rows grow fourfold, since each doubling costs some further passes."""
+    """Doubles the shards as the rows grow fourfold, since each doubling costs further passes."""
     doublings = (max(1, rows // _ROWS_OF_ONE_SHARD).bit_length() - 1) // 2
     return min(1 << doublings, _MOST_SHARDS)
 

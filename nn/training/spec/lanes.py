@@ -1,6 +1,5 @@
 """Cuts a table into shards, by the data alone. A lane trains one bag on one shard."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -32,7 +31,7 @@ def dealt(total: int, place: int, count: int) -> list[int]:
 
 
 def _owners(total: int, count: int) -> Array:
-    """Deals to and fro, as a Gray code counts, which evens out a trend along the table.
+    """Assigns splits to shards in Gray-code order, which evens out a trend along the table.
 
     If the workers divide the shards, each has thus parsed the very splits that its lanes need.
     """
@@ -52,7 +51,7 @@ class LabelSums:
     def add(self, batch: Batch, label: str) -> None:
         column = batch.columns[label]
         if isinstance(column, Coded):
-            column = column.translate((zlib.crc32(x.encode()) for x in column.levels), float)
+            column = column.checksums()
         values = column[~np.isnan(column)].astype(float)
         self.total += float(values.sum())
         self.squares += float((values**2).sum())

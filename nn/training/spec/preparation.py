@@ -59,7 +59,7 @@ class Prepared(NamedTuple):
 
 @dataclass(frozen=True)
 class _Fitted(Pass[JobRows, Summary, Found]):
-    """Is a pass over the training rows once the encoder is fitted. It carries all found so far."""
+    """A pass over the training rows after the encoder is fitted. It carries the findings so far."""
 
     spec: TrainingSpec
     units: Units
@@ -116,7 +116,7 @@ class SampleGroups(_Fitted[Array, GroupSample]):
         return np.hstack(parts)
 
     def merge(self, rows: JobRows, summaries: Iterable[Array]) -> GroupSample:
-        """Puts the rows in the order of their ranks, so that the workers cannot show."""
+        """Sorts the rows by their ranks, so that their order does not depend on the workers."""
         lines = np.hstack(list(summaries))
         lines = lines[:, lines[3] > 0]
         _, folds, views, weights, labels, *groups = lines[:, np.argsort(lines[0])]
@@ -228,7 +228,7 @@ class Preparation:
         return CountRows(spec, units, scale, survey, text_rates, candidates)
 
     def _refuse_absurd_labels(self, inputs: Inputs, spec: TrainingSpec) -> None:
-        """Under a loss that seeks the mean, a few of them would decide the whole model."""
+        """Refuses them under a loss that fits the mean, where a few would decide the model."""
         losses = {head.loss for head in spec.program.heads}
         if not spec.label_ranges or losses.isdisjoint(("squared", "poisson", "tweedie")):
             return

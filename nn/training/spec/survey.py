@@ -39,10 +39,10 @@ class Counts:
 
 @dataclass(frozen=True)
 class Survey:
-    """Says what the workers count."""
+    """Says which rules for copies, and which periods, the workers count rows by."""
 
     candidates: Sequence[tuple[Sequence[str], float]]
-    """These are the census's."""
+    """These are the rules for copies among which the `Census` chooses."""
     edges: list[float]
     """These cut the event time into periods of about equal rows, after the rows without one."""
 
@@ -153,7 +153,7 @@ class Survey:
         return replace(spec, recent=self.edges[max(len(self.edges) - recent, 0)])
 
     def _cut(self, usual: float, rows: Array, seen: float) -> float | None:
-        """Goes back until enough of the rarer class is held out, but stays after `seen`."""
+        """Moves the cut earlier until enough of the rarer class is held out, but not to `seen`."""
         rows = rows if rows.shape[1] == 2 else rows.sum(axis=1, keepdims=True)
         later, total = np.cumsum(rows[::-1], axis=0)[::-1][1:], rows.sum(axis=0)
         edges = np.array(self.edges)

@@ -72,7 +72,7 @@ class TrainingSpec:
     """Without this, `validation.rate` goes by the rows' positions alone."""
     timeline: Timeline | None = None
     recent: float | None = None
-    """Training rows from this event time on may pose as later ones."""
+    """Training rows from this event time on may be encoded as later than the training range."""
     base_rate: Sequence[float] = ()
     """This is the best constant for each output of the first label, in the network's units."""
     weight_unit: float = 1.0
@@ -85,7 +85,7 @@ class TrainingSpec:
 
     @property
     def learns_held_out(self) -> bool:
-        """The latest rows say most about the future, so they train once they have validated."""
+        """Tells whether the held-out rows train at the end, as the latest rows of events do."""
         return bool(self.hold_out and self.hold_out.cut is not None)
 
     def held_out(self, options: TrainingOptions) -> HoldOut:

@@ -111,7 +111,7 @@ class Derived(dict[str, EncodingStep]):
 
 
 class Groups(NamedTuple):
-    """Holds a step that gives each row a number below `size`."""
+    """Holds a step that puts each row in one of `size` groups."""
 
     step: EncodingStep
     size: int

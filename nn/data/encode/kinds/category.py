@@ -44,14 +44,15 @@ class Levels(EncodingStep, tag="levels"):
 
     def apply(self, batch: Batch) -> Array:
         coded = batch.coded(self.column)
-        return self.categories.find_all(coded.levels, len(self.levels)).take(coded.codes)
+        return self.categories.find_all(coded.levels).take(coded.codes)
 
     def apply_one(self, cell: Any, precision: str = "float64") -> float:
         return self.categories.find(cell, len(self.levels))
 
-    def is_unseen(self, level: str) -> bool:
-        """Returns whether a cell is neither missing nor one of the levels."""
-        return bool(level) and self.categories.find(level) is None
+    def are_unseen(self, cells: list[str]) -> Array:
+        """Marks the cells that are neither missing nor one of the levels."""
+        is_present = np.fromiter(map(bool, cells), bool, len(cells))
+        return is_present & (self.categories.find_all(cells) == len(self.levels))
 
     def feature(self, place: int) -> Feature:
         return Feature(place, "level", len(self.levels) + 1)
@@ -121,7 +122,7 @@ def is_identifier(summary: ColumnSummary, options: EncodingOptions) -> bool:
 
 
 def _is_plain(summary: LevelSummary) -> bool:
-    """The network learns values with many rows by itself, and their statistics only add noise."""
+    """Tells whether to one-hot a category. Statistics of values with many rows only add noise."""
     well_known = min(summary.total() // _WELL_KNOWN_ROWS, _MOST_WELL_KNOWN)
     return len(summary) <= max(FEW_LEVELS, well_known) and not summary.pooled
 

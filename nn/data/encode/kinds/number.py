@@ -210,7 +210,7 @@ def continuous_gain(edges: list[float]) -> float:
 
 
 def mean_and_std(summary: NumberSummary) -> tuple[float, float]:
-    """Rounds both to float32, which hides the last bits that depend on where the splits fall."""
+    """Rounds both to float32, the precision in which rows are encoded."""
     return float(np.float32(summary.mean)), float(np.float32(summary.std))
 
 

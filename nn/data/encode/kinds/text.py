@@ -124,7 +124,7 @@ class TextKind(ColumnKind):
         return [Standard(add(f"{x}({column})", Pick(scores, n))) for n, x in enumerate(names)]
 
     def distribution(self, summary: TextSummary) -> Json:
-        """No word is common until that later pass."""
+        """The common words are filled in later, by the pass that fits the models."""
         counts = [summary.rows - summary.missing, *[0] * (SHARE_BINS - 1), summary.missing]
         return {"common": [], "counts": counts, "length": round(summary.mean_length)}
 
@@ -134,7 +134,7 @@ class TextKind(ColumnKind):
         return CommonShare(column, distribution["common"]), [*names, "missing"]
 
     def typical(self, distribution: Json) -> float | str:
-        """Spaces have no tokens, so they get the scores of the mean label, and are not missing."""
+        """Returns spaces: without tokens they score as the mean label, but are not missing."""
         return " " * int(distribution["length"])
 
 
