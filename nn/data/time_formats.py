@@ -31,6 +31,7 @@ _CLOCK = re.compile(
     r"(?<!\d)\d\d?:\d\d(:\d\d)?([.,]\d+)?( ?[AP]M)?( ?(?:Z|[-+][\d:]+))?( UTC| GMT)?$", re.I
 )
 _MINUTES = re.compile(r"(2[4-9]|[3-5]\d):\d\d")
+_PERIOD = re.compile(r"(19|20)\d{4,12}")
 _MONTH_AND_YEAR = re.compile(r"\d\d?\.(19|20)\d\d")
 # Between these years, no count of days from 1960 or 1970 can be taken for Excel's.
 _PLAIN_SERIALS = range(1990, 2040)
@@ -79,7 +80,7 @@ def _formats(name: str, counts: Counter[str], rules: CellRules, is_time: bool) -
     allowed = (0.5 if is_time else _STRAY_SHARE) * sum(counts[text] for text in texts)
     if given.unit == DURATION or not texts:
         return [given] if is_time else []
-    if not is_time and not any(_may_be_time(name, text, rules) for text in texts[:_GLANCED]):
+    if not is_time and not _may_be_times(name, texts[:_GLANCED], rules):
         return []
     others = sum(counts[text] for text in texts if duration(text) is None)
     if not is_time and others <= allowed:
@@ -116,11 +117,17 @@ def _formats(name: str, counts: Counter[str], rules: CellRules, is_time: bool) -
     return [x for one in reversed(distinct.values()) for x in _with_centuries(one, years[one])]
 
 
-def _may_be_time(name: str, text: str, rules: CellRules) -> bool:
+def _may_be_times(name: str, texts: list[str], rules: CellRules) -> bool:
     """Rules most columns out at a glance, since a table may have thousands."""
-    if rules.is_number(text):
-        is_period = re.fullmatch(r"(19|20)\d{4,12}", text) or _MONTH_AND_YEAR.fullmatch(text)
-        return bool(is_period or _TIME_NAME.search(name))
+    numbers = [text for text in texts if rules.is_number(text)]
+    # One cell proves nothing, since the amount 3.2019 looks like a month.
+    periods = sum(bool(_PERIOD.fullmatch(x) or _MONTH_AND_YEAR.fullmatch(x)) for x in numbers)
+    if numbers and (2 * periods >= len(numbers) or _TIME_NAME.search(name)):
+        return True
+    return any(_may_be_time(text, rules) for text in texts if text not in numbers)
+
+
+def _may_be_time(text: str, rules: CellRules) -> bool:
     if not re.search(r"\d", text):
         return False
     has_pattern = any(one.patterns for one in _patterns([text]))

@@ -3,6 +3,7 @@
 import datetime as dt
 import os
 import subprocess
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -14,8 +15,10 @@ from sklearn.metrics import roc_auc_score
 
 import nn
 from guagua_py import InputError
+from nn.data import time_formats
 from nn.data.cells import CellRules
 from nn.data.encode.kinds.time import Cycle
+from nn.data.time_formats import find_formats
 from nn.data.times import time_of, to_times
 from tests.support.jobs import COMMAND, check, cli, train
 
@@ -156,3 +159,11 @@ def test_a_bad_time_is_named_with_a_remedy(job, tmp_path):
     with pytest.raises(InputError, match="'at' holds 'soon', which is not a time"):
         job[0].predict({"at": "soon", "opened": None})
     assert "input.time.format" in check({"input.dir": tmp_path, "input.time.format": "dd/MM"}).err
+
+
+def test_amounts_that_now_and_then_look_like_a_month_are_ruled_out_at_a_glance(monkeypatch):
+    amounts = Counter(["3.2019", *(f"{n / 7:.4f}" for n in range(500))])
+    months = Counter(f"{month}.2019" for month in range(1, 13))
+    assert list(find_formats({"x": amounts, "y": months}, CellRules(), [])) == ["y"]
+    monkeypatch.delattr(time_formats, "_read")  # Trying every format on a wide table takes minutes.
+    assert find_formats({"x": amounts}, CellRules(), []) == {}
