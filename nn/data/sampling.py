@@ -107,9 +107,8 @@ class Sample:
         return {n: one.codes.astype(float) if isinstance(one, Coded) else one for n, one in columns}
 
     def _whole(self) -> Batch:
-        names = self.parts[0].columns
-        columns = {name: _joined([part.columns[name] for part in self.parts]) for name in names}
-        return Batch(sum(part.rows for part in self.parts), columns)
+        whole = Batch.joined(self.parts)
+        return Batch(whole.rows, {name: _canonical(one) for name, one in whole.columns.items()})
 
 
 def _thinned(part: Batch, share: float) -> Batch:
@@ -117,10 +116,11 @@ def _thinned(part: Batch, share: float) -> Batch:
     return part if is_kept.all() else part.select(is_kept)
 
 
-def _joined(parts: list[Array | Coded]) -> Array | Coded:
-    if not (coded := [part.compact() for part in parts if isinstance(part, Coded)]):
-        return np.concatenate([np.asarray(part, float) for part in parts])
-    levels = sorted({level for part in coded for level in part.levels})
-    codes = {level: code for code, level in enumerate(levels)}
-    joined = [part.translate(map(codes.__getitem__, part.levels), int) for part in coded]
-    return Coded(levels, np.concatenate(joined))
+def _canonical(column: Array | Coded) -> Array | Coded:
+    """Sorts a column's levels, so that its codes do not depend on the batches that it came in."""
+    if not isinstance(column, Coded):
+        return np.asarray(column, float)
+    column = column.compact()
+    levels = sorted(set(column.levels))
+    codes = dict(zip(levels, range(len(levels)), strict=True))
+    return Coded(levels, column.translate(map(codes.__getitem__, column.levels), int))

@@ -9,6 +9,8 @@ import polars as pl
 import pytest
 
 import nn
+from guagua_py import Application, configure
+from guagua_py.storage import Storage
 from nn.data.columns import Batch, Coded
 from nn.data.sampling import Sample
 from nn.evaluation import outcomes
@@ -111,6 +113,19 @@ def test_workers_read_and_write_hdfs(trained, table, hdfs):
     assert cli(*asked).status == 0 and hdfs.names() == ["out", "rows.parquet"]
     hdfs.client.download(f"{hdfs.path}/out", str(table.parent))
     scores = pl.read_csv(table.parent / "out/*.csv")["score"]
+    assert (len(scores), scores.mean()) == (30_000, pytest.approx(found["mean_score"]))
+
+
+def test_workers_read_and_write_s3(trained, table, s3):
+    rows = s3.upload(table)
+    found = on_both("evaluate", trained / "model", rows, "--json").json
+    asked = "predict", trained / "model", rows, "-o", s3.url("out/"), "--workers", 2
+    assert cli(*asked).status == 0 and s3.names() == ["out", "rows.parquet"]
+    success, *parts = s3.names("out")
+    assert success == "_SUCCESS" and len(parts) > 1
+    storage = Storage(configure(Application))
+    contents = (storage.read(s3.url(f"out/{part}"), 1 << 30) for part in parts)
+    scores = pl.concat(map(pl.read_csv, contents))["score"]
     assert (len(scores), scores.mean()) == (30_000, pytest.approx(found["mean_score"]))
 
 
