@@ -11,7 +11,7 @@ from guagua_py.errors import InputError
 from guagua_py.storage import Storage
 from nn.data.columns import KEY_NAME, Vocabulary, as_number, listed
 from nn.data.encode.encoder import Target
-from nn.data.encode.field import Field, summarise
+from nn.data.encode.field import Field, summarise_columns
 from nn.data.encode.kinds import NUMBER, TIME
 from nn.data.encode.kinds.category import is_identifier
 from nn.data.encode.labels import fit_target, label_counts, stray_labels
@@ -77,7 +77,7 @@ def _judge_rows(advice: Advice, preview: Preview) -> None:
     table = replace(table, skips_unlabelled=bool(advice.settings["history.entities"]))
     sample, bad_rows = Sample(), Tally()
     excerpt = advice.excerpt(preview, table, bad_rows)
-    statistics = summarise(table.fields, map(sample.add, excerpt))
+    statistics = summarise_columns(table.fields, map(sample.add, excerpt))
     total = excerpt.rows + bad_rows.count
     if not excerpt.rows or bad_rows.count > _MOST_BAD_SHARE * total:
         if bad_rows.count:

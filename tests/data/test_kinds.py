@@ -10,7 +10,7 @@ from guagua_py.errors import InputError
 from nn import load_model
 from nn.data.cells import AS_NUMBERS
 from nn.data.columns import Batch
-from nn.data.encode.field import Field, summarise
+from nn.data.encode.field import Field, summarise_columns
 from nn.data.encode.fit import fit_distributions, fit_encoder
 from nn.data.encode.kinds import CATEGORY, KINDS, NUMBER, ColumnKind
 from nn.data.encode.kinds.base import EncodingStep
@@ -86,9 +86,9 @@ ROWS = Batch(5, {"at": np.float32([6, 13, 18, 22, np.nan]), "y": np.float32([0, 
 def path(monkeypatch, tmp_path):
     """Profiles the rows on two workers, and saves a model with the encoder fitted to them."""
     monkeypatch.setitem(KINDS, "hour", HourKind())
-    merged = summarise(FIELDS)
+    merged = summarise_columns(FIELDS)
     for part in (slice(2), slice(2, None)):
-        merged.merge(as_sent(summarise(FIELDS, [ROWS.select(part)])))
+        merged.merge(as_sent(summarise_columns(FIELDS, [ROWS.select(part)])))
     encoder = fit_encoder(FIELDS, merged, ROWS.rows, encoding_options({}), 100)
     model = make_model(Graph.layered([4], "tanh"), encoder.targets, steps=encoder.steps)
     record = {"distributions": fit_distributions(FIELDS, merged, encoder)}

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from guagua_py.codec import from_json, to_json
 from nn.data.columns import Batch, Coded
 from nn.data.encode.encoder import Encoder, Target
-from nn.data.encode.field import Field, summarise
+from nn.data.encode.field import Field, summarise_columns
 from nn.data.encode.fit import fit_encoder, least_inputs
 from nn.data.encode.kinds import CATEGORY, NUMBER
 from nn.data.encode.kinds.category import LevelValues
@@ -31,7 +31,7 @@ from tests.support.tables import as_sent
 
 
 def summarised(*parts):
-    statistics = summarise([Field("x", "feature", NUMBER)])
+    statistics = summarise_columns([Field("x", "feature", NUMBER)])
     for values in parts:
         statistics.add(Batch(len(values), {"x": values}))
     return statistics
@@ -82,7 +82,7 @@ def test_c_and_numpy_summarise_alike_in_batches_of_any_size(distinct, scale):
 def test_a_typeset_cell_trains_as_its_plain_twin():
     cells = Coded(["d'Or", "d\u2019Or", "l\u2019Est", "D'OR"], np.arange(40) % 4)
     fields = [Field("shop", "feature", CATEGORY), Field("y", "label", NUMBER)]
-    statistics = summarise(fields)
+    statistics = summarise_columns(fields)
     statistics.add(batch := Batch(40, {"shop": cells, "y": np.arange(40.0) % 2}))
     (step,) = fit_encoder(fields, statistics, 40, encoding_options({}), 100).steps
     assert step.levels == ["D'OR", "d'Or", "l\u2019Est"]
@@ -119,7 +119,7 @@ def test_each_of_many_columns_has_its_own_statistics(rows):
     random = np.random.default_rng(0)
     table = random.normal(np.arange(40), np.arange(1, 41), (rows, 40)).astype(np.float32)
     table[random.random(table.shape) < np.linspace(0, 1, 40)] = np.nan
-    statistics = summarise([Field(str(n), "feature", NUMBER) for n in range(40)])
+    statistics = summarise_columns([Field(str(n), "feature", NUMBER) for n in range(40)])
     statistics.add(Batch(rows, {str(n): column for n, column in enumerate(table.T)}))
     for number, column in enumerate(table.T):
         known, summary = column[~np.isnan(column)].astype(float), statistics.numbers(str(number))
@@ -148,7 +148,7 @@ def widths(most_inputs, settings):
     random = np.random.default_rng(0)
     columns = {field.name: random.integers(80, size=5200) / 2 for field in WIDE}
     columns["shop"] = Coded([f"s{n}" for n in range(100)], np.arange(5200) % 100)
-    statistics = summarise(WIDE)
+    statistics = summarise_columns(WIDE)
     statistics.add(Batch(5200, columns))
     options = encoding_options({"encode.categories": "onehot"} | settings)
     steps = fit_encoder(WIDE, statistics, 5200, options, most_inputs).steps

@@ -81,7 +81,7 @@ def parts_of(fields: Sequence[Field]) -> Derived:
     return parts
 
 
-def summarise(fields: Sequence[Field], batches: Iterable[Batch] = ()) -> Statistics:
+def summarise_columns(fields: Sequence[Field], batches: Iterable[Batch] = ()) -> Statistics:
     """Gives each field the summary that its kind asks for, and likewise the features' parts."""
     parts, columns = parts_of(fields), {field.name: field.kind.summary_type() for field in fields}
     statistics = Statistics(columns | {name: NUMBER.summary_type() for name in parts})

@@ -11,7 +11,7 @@ from nn.data.profile.numbers import NumberSummary
 
 @dataclass
 class Statistics:
-    """Holds a summary of each column. `summarise` makes one for a table's fields."""
+    """Holds a summary of each column. `summarise_columns` makes one for a table's fields."""
 
     columns: dict[str, ColumnSummary]
 

@@ -1,4 +1,4 @@
-/* Takes Adam's step with its penalties. training/optim is its reference. */
+/* Takes Adam's step with its penalties. training/descent.py is its reference. */
 
 typedef struct {
     double rate, momentum, decay, l1, l2, is_muon, count;

@@ -43,7 +43,7 @@ APART void embed_backward(const Block *b, const Lookup *lookup, const float *lin
 }
 
 /* Takes AdaGrad's step for the vectors of these rows, and clears their gradient. A vector's units share
- * one sum of squares. `scale` gives the rows a mean weight of 1. optim/adagrad.py is the reference. */
+ * one sum of squares. `scale` gives the rows a mean weight of 1. descent.py is the reference. */
 static TARGET void step_vectors(const Block *b, const Rows *rows, float rate, float scale, float *vectors, float *squares) {
     const Network *net = b->net;
     float *errors = b->scratch + b->layout->vector_errors;

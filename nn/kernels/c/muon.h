@@ -1,4 +1,4 @@
-/* Takes Muon's step for a whole network. training/optim is its reference. */
+/* Takes Muon's step for a whole network. training/descent.py is its reference. */
 
 #define MUON_TURNS 4
 

@@ -13,7 +13,7 @@ from guagua_py.passes import Pass, Task, tasks_of
 from guagua_py.storage import Storage
 from guagua_py.wire import Array
 from nn.data.columns import Batch
-from nn.data.encode.field import summarise
+from nn.data.encode.field import summarise_columns
 from nn.data.encode.kinds import NUMBER
 from nn.data.profile.copies import row_hashes
 from nn.data.profile.levels import LevelSummary
@@ -138,7 +138,7 @@ class DataProfile:
 
         # Nothing is fitted to the features of validation rows.
         fields = [one for one in table.fields if part == "train" or one.role != "feature"]
-        self.statistics[part] = summarise(fields, counted())
+        self.statistics[part] = summarise_columns(fields, counted())
         self.rows[part], self.checksums[part], self.row_sets[part] = rows, checksums, row_set
 
     def merge(self, other: "DataProfile") -> None:
