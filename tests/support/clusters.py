@@ -11,6 +11,7 @@ import pytest
 import nn
 from guagua_py.launch.local import child
 from tests.support.jobs import COMMAND, DATA, ROOT, Outcome, flags, train
+from tests.support.processes import heed_ctrl_c
 from tests.support.services import require, unavailable
 
 LETTER = {"iteration.count": 800, "nn.hidden.nodes": 8, "validation.rate": 0}
@@ -57,6 +58,7 @@ class Submission:
                 env=os.environ | spark_sandbox().LOOPBACK | (variables or {}),
                 stdout=out,
                 stderr=err,
+                preexec_fn=heed_ctrl_c,
             )
 
     def __enter__(self):

@@ -26,6 +26,11 @@ def wait_until(condition, what, seconds=180):
     return found
 
 
+def heed_ctrl_c():
+    """A shell's background jobs inherit an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 class Running:
     """Its output goes to a file, so that a test can read it while it runs."""
 
@@ -39,8 +44,7 @@ class Running:
                 stderr=subprocess.STDOUT,
                 cwd=ROOT,
                 env=os.environ | {"TMPDIR": str(folder / "tmp")} | (env or {}),
-                # A shell's background jobs inherit an ignored SIGINT.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                preexec_fn=heed_ctrl_c,
             )
 
     def __enter__(self):
