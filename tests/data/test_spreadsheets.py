@@ -225,3 +225,10 @@ def test_text_parts_may_gain_lose_and_reorder_columns(odd):
     assert check(given).json["features"] == rows
     Path("t/c.csv").write_text("x,y\n4,0\nfour,1\n")
     assert "c.csv, line 3, column 1 (x): 'four'" in check(given).err
+
+
+def test_a_first_row_whose_only_amount_is_bad_is_not_taken_for_a_header():
+    write([["Ulm", "about 3", 1], *claims()])
+    settings = CSV | {"input.categorical": "town", "nn.task": "binary"}
+    assert "line 2, column 2 (x): 'about 3' is not a number. Fix it" in check(settings).err
+    assert check(settings | {"input.bad.rows": 1}).json["rows"] == 60

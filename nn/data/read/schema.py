@@ -248,10 +248,13 @@ def _require_data_first(preview: Preview, table: Table) -> None:
     places = table.numeric_places[:50]
     numeric = [place for place in places if head.share_of_numbers(place, dialect, slice(1, 100))]
     first = [head.share_of_numbers(place, dialect, slice(1)) for place in numeric]
+    # A label or a period is no column of numbers, yet its number shows that the row is data.
+    others = range(min(len(head.rows[0]), 50))
+    has_number = any(first) or any(head.share_of_numbers(n, dialect, slice(1)) for n in others)
     names = [name.casefold() for name in table.names]
     is_header = [cell.strip().casefold() for cell in head.rows[0]] == names
     if (is_header and not head.header and preview.names) or (
-        first.count(0) > (len(first) > 1) and not any(first)
+        first.count(0) > (len(first) > 1) and not has_number
     ):
         remedy = "header=true"
         if head.header:
