@@ -129,17 +129,17 @@ def _joined(parts: list[Any]) -> Array | Coded:
 
 def gathered(
     items: Iterable[T], batch_of: Callable[[T], Batch], rows: int, cells: int
-) -> Iterator[tuple[Batch, list[T]]]:
-    """Joins batches up to so many rows or cells, since a small one takes as long as a large one."""
+) -> Iterator[list[T]]:
+    """Groups batches up to so many rows or cells, as a small one takes as long as a large one."""
     group, held = list[T](), 0
     for item in items:
         group.append(item)
         held += (batch := batch_of(item)).rows
         if held >= rows or held * len(batch.columns) >= cells:
-            yield Batch.joined([*map(batch_of, group)]), group
+            yield group
             group, held = [], 0
     if group:
-        yield Batch.joined([*map(batch_of, group)]), group
+        yield group
 
 
 def one_cell(value: float | str, precision: str) -> Array | Coded:

@@ -85,7 +85,12 @@ def summarise_columns(fields: Sequence[Field], batches: Iterable[Batch] = ()) ->
     """Gives each field the summary that its kind asks for, and likewise the features' parts."""
     parts, columns = parts_of(fields), {field.name: field.kind.summary_type() for field in fields}
     statistics = Statistics(columns | {name: NUMBER.summary_type() for name in parts})
-    for batch, _ in gathered(batches, lambda one: one, _SUMMED_ROWS, _SUMMED_CELLS):
+
+    def add(batch: Batch) -> None:
         batch.columns |= {n: step.apply(batch).astype(np.float32) for n, step in parts.items()}
         statistics.add(batch)
+
+    for group in gathered(batches, lambda one: one, _SUMMED_ROWS, _SUMMED_CELLS):
+        group[:] = [Batch.joined(group)]  # This frees the small batches.
+        add(group.pop())
     return statistics

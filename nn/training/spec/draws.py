@@ -32,7 +32,8 @@ def numbered(batches: Iterable[tuple[int, Batch]]) -> Iterator[tuple[int, Batch,
 
 
 def in_large_batches(pieces: Iterable[tuple[int, Batch, Array]]) -> Iterator[tuple[Batch, Runs]]:
-    for batch, group in gathered(pieces, itemgetter(1), _JOINED_ROWS, _JOINED_CELLS):
+    for group in gathered(pieces, itemgetter(1), _JOINED_ROWS, _JOINED_CELLS):
+        batch = Batch.joined([batch for _, batch, _ in group])
         yield batch, [(split, positions) for split, _, positions in group]
 
 
