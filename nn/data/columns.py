@@ -36,7 +36,7 @@ class Coded(NamedTuple):
     codes: Array
 
     def select(self, rows: Any, keeps_levels: bool = False) -> "Coded":
-        """Returns these rows with no more levels than rows, since each level takes time to read."""
+        """Returns these rows, by default with no more levels than rows, as each takes time."""
         chosen = Coded(self.levels, self.codes[rows])
         return chosen if keeps_levels or len(self.levels) <= len(chosen.codes) else chosen.compact()
 

@@ -82,7 +82,8 @@ class NNMaster(Master[NNParams]):
     def condense(self, results: Sequence[NNParams]) -> Sequence[NNParams]:
         """Merges the workers' profiles into one, which gives the same bits in any grouping."""
         step = self.current or Profile()
-        if not (isinstance(step, Profile) and all("value" in one.notes for one in results)):
+        are_current = all(one.notes and not is_earlier_profile(one.notes) for one in results)
+        if not (isinstance(step, Profile) and are_current):
             return results
         rows = JobRows(self._options, self._context.inputs, step.history)
         timing = Json()

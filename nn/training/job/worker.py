@@ -90,7 +90,7 @@ class WorkerRows:
             for split, file in _files(folder, "train", splits["train"]).items():
                 yield from ((split, batch) for batch in read_batches(file))
 
-        checksums = from_json(Checksums, cached(folder, self._parse))
+        checksums = from_json(Checksums, cached(folder, partial(self._parse, splits)))
         return _ParsedRows(
             self.context.options, self.context.inputs, None, folder, checksums, batches
         )
@@ -119,10 +119,9 @@ class WorkerRows:
             return spec.sharding.splits(shard, len(spec.rows[part]), part)
         return self._own_splits(part)
 
-    def _parse(self, folder: Path) -> Json:
+    def _parse(self, splits: Mapping[str, Sequence[int]], folder: Path) -> Json:
         """Writes each split's rows and their profile, and returns the splits' checksums."""
         context = self.context
-        splits = {part: self._own_splits(part) for part in context.inputs.sources}
         files = {part: _files(folder, part, own) for part, own in splits.items()}
         for file in (file for own in files.values() for file in own.values()):
             file.touch()

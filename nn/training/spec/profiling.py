@@ -22,6 +22,7 @@ from nn.data.read.reader import BadRows, no_good_rows, require_allowed
 from nn.data.read.source import has_changed
 from nn.data.read.table import Table
 from nn.evaluation.drift import is_far_above
+from nn.training.spec.draws import in_large_batches, numbered
 from nn.training.spec.inputs import ComputedHistory, Inputs
 from nn.training.spec.lanes import LabelSums
 from nn.training.spec.options import TrainingOptions
@@ -262,7 +263,7 @@ class Profile(Pass[JobRows, DataProfile, DataProfile]):
             statistics = Statistics({name: LevelSummary() for name in self.admitted})
             for name, marks in self.admitted.items():
                 statistics.levels(name).admitted = np.unpackbits(marks).view(bool)
-            for _, batch in rows.batches(storage, splits, {}):
+            for batch, _ in in_large_batches(numbered(rows.batches(storage, splits, {}))):
                 statistics.add(batch)
             profile.statistics["train"].columns |= statistics.columns
         return profile
