@@ -127,3 +127,37 @@ def test_a_watched_answer_is_asked_for_once(zk):
         store.commit([Delete("/a"), Create("/a", b"2")])
         assert store.read([Get("/a")], watch=True) == [Node(b"2")]
     store.close()
+
+
+@pytest.mark.parametrize("connect", ["zookeeper"], indirect=True)
+@pytest.mark.parametrize(
+    ("method", "argument"), [("read", Get("/a")), ("commit", Create("/a"))], ids=["read", "commit"]
+)
+@pytest.mark.parametrize(
+    ("raised", "seen"),
+    [(KeyboardInterrupt, KeyboardInterrupt), (SystemExit, SystemExit), (OSError, OutageError)],
+)
+def test_ctrl_c_during_a_send_is_no_outage(connect, method, argument, raised, seen):
+    store = connect()
+    socket = store._client._connection._write_sock
+
+    def send(content):
+        socket.send(content)
+        raise raised
+
+    failing = mock.patch.object(store._client._connection, "_write_sock", mock.Mock(send=send))
+    with failing, pytest.raises(seen):
+        getattr(store, method)([argument])
+    assert store.read([Get("/b")]) == [None]
+
+
+@pytest.mark.parametrize("connect", ["zookeeper"], indirect=True)
+def test_an_outage_while_clearing_up_after_ctrl_c_is_an_outage(connect):
+    store = connect()
+    try:
+        raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        closed = mock.patch.object(store._client._connection, "_write_sock", None)
+        with closed, pytest.raises(BaseException) as caught:
+            store.read([Get("/a")])
+    assert caught.type is OutageError

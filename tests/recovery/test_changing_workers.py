@@ -35,6 +35,7 @@ def test_one_worker_joins_and_another_leaves_for_good(transport, job, zk, tmp_pa
             wait_until(lambda: "goes on with workers 1, 7" in master.output, "both workers")
             master.advance(3)
             first.process.send_signal(signal.SIGINT)
+            assert "Interrupted." in first.finish(1)
             assert "goes on with worker 7" in master.finish().rpartition("workers 1, 7")[2]
             second.finish()
     assert (tmp_path / "model").read_bytes() == (tmp_path / "reference").read_bytes()

@@ -2,6 +2,7 @@
 
 import logging
 import select
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -10,7 +11,7 @@ from typing import Any
 
 from kazoo import exceptions, security
 from kazoo.client import KazooClient
-from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandler
+from kazoo.handlers.threading import AsyncResult, KazooTimeoutError, SequentialThreadingHandler
 from kazoo.protocol import serialization
 
 from guagua_py.coordination.store import (
@@ -78,7 +79,24 @@ class _Log(logging.Logger):
             self.granted_timeout = args[2] / 1000
 
 
+class _Reply(AsyncResult):  # type: ignore[misc]
+    """Raises a Ctrl-C that comes during a send, which kazoo catches and reports as an outage."""
+
+    def __init__(self, handler: SequentialThreadingHandler) -> None:
+        super().__init__(handler)
+        self._handled = sys.exception()  # Requests also clear up after an earlier Ctrl-C.
+
+    def set_exception(self, exception: Exception) -> None:
+        caught = sys.exception()
+        if isinstance(caught, KeyboardInterrupt | SystemExit) and caught is not self._handled:
+            raise caught
+        super().set_exception(exception)
+
+
 class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
+    def async_result(self) -> _Reply:
+        return _Reply(self)
+
     def dispatch_callback(self, callback: Any) -> None:
         """Runs it on the connection's own thread, so that an event precedes any later reply."""
         callback.func(*callback.args)
