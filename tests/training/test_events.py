@@ -238,6 +238,30 @@ def test_an_amount_that_grows_is_foretold_at_its_recent_level(effect, tmp_path):
     assert abs(model.predict(rows[7000:])[:, 0] - y[7000:]).mean() < 8  # The mean is 25 off.
 
 
+@pytest.mark.parametrize(("has_shops", "most"), [(False, 17), (True, 25)])
+def test_a_column_that_explains_the_season_foretells_the_next_one(has_shops, most, tmp_path):
+    """Only the first rows are of a summer, so their trend and their statistics also mark it."""
+    random, day = np.random.default_rng(0), np.arange(10_000) * 0.0425
+    usual = 100 + 120 * np.cos(2 * np.pi * (day - 30) / 365).clip(0) ** 2
+    shop = random.integers(300, size=10_000) * has_shops
+    y = usual + 10 * random.normal(size=300)[shop] + random.normal(0, 10, 10_000)
+    rows = pl.DataFrame({"y": y, "usual": random.normal(usual, 10), "ts": as_times(day * DAY)})
+    rows = rows.with_columns(shop=pl.Series([f"s{n}" for n in shop]))
+    model = train(tmp_path / "m", saved(rows[:7700], tmp_path) | {"nn.passes": 30})
+    errors = model.predict(rows[7700:])[:, 0] - y[7700:]
+    assert np.sqrt((errors**2).mean()) < most  # The mean is off by 69.
+
+
+@pytest.mark.parametrize("count", [16, 150])
+def test_values_that_come_and_go_do_not_explain_growth(count, tmp_path):
+    random, place = np.random.default_rng(0), np.arange(8000) / 8000
+    y = 100 + 50 * place + random.normal(size=8000)
+    batch = [f"b{n}" for n in (place * count).astype(int)]
+    rows = pl.DataFrame({"y": y, "batch": batch, "ts": as_times(place * 240 * DAY)})
+    model = train(tmp_path / "m", saved(rows[:7000], tmp_path))
+    assert abs(model.predict(rows[7000:])[:, 0] - y[7000:]).mean() < 10  # The mean is 25 off.
+
+
 def test_a_late_and_lasting_change_of_level_is_followed(tmp_path):
     random = np.random.default_rng(0)
     x, is_late = random.normal(size=9000), np.arange(9000) > 6700

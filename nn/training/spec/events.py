@@ -252,7 +252,9 @@ class Timeline:
         """Counts the periods that each row sees. Without `chances`, it sees all that had ended."""
         times = batch.numbers(self.column)
         if chances is not None:
-            times = times - self.least_age - self.further_age * chances
+            times = times - self.least_age
+            # Early rows keep some statistics, or having none would stand for their season.
+            times -= np.clip(times - self.edges[0], 0, self.further_age) * chances
         return 1 + np.searchsorted(self.edges, np.nan_to_num(times, nan=-np.inf), "right")
 
 

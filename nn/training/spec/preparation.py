@@ -214,7 +214,7 @@ class Preparation:
         self._refuse_absurd_labels(inputs, spec)
         typical, largest = (weight / spec.weight_unit for weight in profile.row_weights(table))
         scale = largest * max([1.0, *profile.unscaled_sizes(self.options, table).values()]), typical
-        survey = Survey.of(spec, [field.name for field in table.having("feature")], statistics)
+        survey = Survey.of(spec, table.having("feature"), statistics)
         units, candidates = _units(table, spec, statistics), dict[str, int]()
         text_rates = sample_rates(spec.encoder, table.having("label")[0], statistics)
         has_identifiers = any(

@@ -9,14 +9,19 @@ import numpy as np
 from guagua_py.errors import InputError
 from guagua_py.wire import Array
 from nn.data.columns import listed
+from nn.data.encode.encoder import Target
+from nn.data.encode.field import Field
 from nn.data.encode.fit import with_later
-from nn.data.encode.folds import Units, terms
+from nn.data.encode.folds import Units, sum_by_fold, terms
+from nn.data.encode.kinds.base import Groups
+from nn.data.encode.pairs import SAMPLE_ROWS
 from nn.data.profile.copies import Census, Copies
 from nn.data.profile.statistics import Statistics
 from nn.model.model import Model
 from nn.training.spec.draws import RowDraws
 from nn.training.spec.events import last_event, quantiles
 from nn.training.spec.options import TrainingOptions
+from nn.training.spec.recency import bins_of, recent_periods
 from nn.training.spec.training_spec import TrainingSpec, without_validation
 
 _PERIODS = 64
@@ -31,10 +36,13 @@ class Counts:
     lowest: Array
     highest: Array
     """These are each class's extreme chances of validating, under each rule for copies."""
+    by_bin: list[Array]
+    """These sum a sample's `terms` by bin and period, for each of the survey's `bins`."""
 
     def merge(self, other: "Counts") -> "Counts":
         ends = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
-        return Counts(self.census.merge(other.census), self.sums + other.sums, *ends)
+        by_bin = list(map(np.add, self.by_bin, other.by_bin))
+        return Counts(self.census.merge(other.census), self.sums + other.sums, *ends, by_bin)
 
 
 @dataclass(frozen=True)
@@ -45,19 +53,24 @@ class Survey:
     """These are the rules for copies among which the `Census` chooses."""
     edges: list[float]
     """These cut the event time into periods of about equal rows, after the rows without one."""
+    bins: list[Groups]
+    """These are of the columns that may explain why the label moves in time."""
 
     @classmethod
-    def of(cls, spec: TrainingSpec, features: Sequence[str], statistics: Statistics) -> Self:
-        label, rows = spec.encoder.targets[0].column, sum(spec.rows["train"])
-        candidates = Census.of(features, label, statistics, rows).candidates
+    def of(cls, spec: TrainingSpec, features: Sequence[Field], statistics: Statistics) -> Self:
+        target, rows = spec.encoder.targets[0], sum(spec.rows["train"])
+        candidates = Census.of(
+            [one.name for one in features], target.column, statistics, rows
+        ).candidates
         assert spec.hold_out
         if inherited := spec.hold_out.copies.columns:
             candidates = [(inherited, 0.0)]
-        edges = set[float]()
+        edges, bins = set[float](), []
         if time := spec.hold_out.time:
             edges = {*quantiles(statistics.numbers(time), np.arange(_PERIODS) / _PERIODS).tolist()}
             edges |= {spec.hold_out.cut} if spec.hold_out.cut is not None else set()
-        return cls(candidates, sorted(edges))
+            bins = bins_of(features, statistics, _lines(target))
+        return cls(candidates, sorted(edges), bins)
 
     def count(self, spec: TrainingSpec, units: Units, batches: Iterable[RowDraws]) -> Counts:
         target, hold_out = spec.encoder.targets[0], spec.hold_out
@@ -66,6 +79,7 @@ class Survey:
         rules = [*(Copies(names) for names, _ in self.candidates), Copies()]
         sums = np.zeros((4, len(self.edges) + 1, classes))
         lowest, highest = np.ones((len(rules), classes)), np.zeros((len(rules), classes))
+        by_bin = [np.zeros((_lines(target), one.size, sums.shape[1])) for one in self.bins]
         for rows in batches:
             hashes, labels = census.add(rows.batch), target.apply(rows.batch)
             known = np.flatnonzero(~np.isnan(labels))
@@ -74,6 +88,13 @@ class Survey:
             if hold_out.time:
                 times = np.nan_to_num(rows.batch.numbers(hold_out.time)[known], nan=-np.inf)
                 periods = np.searchsorted(self.edges, times, "right")
+                is_kept = rows.uniform("sample")[known] < SAMPLE_ROWS / sum(spec.rows["train"])
+                sample = rows.batch.select(known[is_kept])
+                summed = terms(target, _scored_classes(target), sample, units, np.inf)
+                for bins, total in zip(self.bins, by_bin, strict=True):
+                    sum_by_fold(
+                        total, bins.step.apply(sample).astype(np.intp), periods[is_kept], summed
+                    )
             weighs = np.ones(rows.batch.rows, bool)
             if units.weight_column:
                 weighs = rows.batch.numbers(units.weight_column) > 0
@@ -89,7 +110,7 @@ class Survey:
                 chances = replace(hold_out, copies=rule).chances(ours, rows.by_position)[known]
                 np.minimum.at(lowest[n], own, chances)
                 np.maximum.at(highest[n], own, chances)
-        return Counts(census, sums, lowest, highest)
+        return Counts(census, sums, lowest, highest, by_bin)
 
     def conclude(
         self,
@@ -117,22 +138,18 @@ class Survey:
         base_rate = labels.sum(axis=0) / (weights.sum() or 1)
         spec = replace(spec, hold_out=hold_out, base_rate=spec.base_rate or base_rate.tolist())
         if hold_out.time:
-            return self._in_time(spec, options, start, rows, _recent(weights[1:], labels[1:]))
+            return self._in_time(spec, options, start, found)
         if not (target.classes and hold_out.rate):
             return spec
         place = [*(names for names, _ in self.candidates), ()].index(hold_out.copies.columns)
         return _on_both_sides(spec, options, found.lowest[place], found.highest[place])
 
     def _in_time(
-        self,
-        spec: TrainingSpec,
-        options: TrainingOptions,
-        start: Model | None,
-        rows: Array,
-        recent: int,
+        self, spec: TrainingSpec, options: TrainingOptions, start: Model | None, found: Counts
     ) -> TrainingSpec:
-        """`rows` counts each period's classes. The last `recent` periods stand for the future."""
-        hold_out = spec.held_out(options)
+        """Settles the cut, and from when on the rows stand for the future."""
+        _, rows, weights, labels = found.sums
+        target, hold_out = spec.encoder.targets[0], spec.held_out(options)
         assert hold_out.time
         if hold_out.cut is not None:
             seen = -np.inf if (last := last_event(start, hold_out.time)) is None else last
@@ -150,6 +167,10 @@ class Survey:
             cut = spec.held_out(options).cut
             later = self.edges[-1] if cut is None else cut
             spec = replace(spec, encoder=with_later(spec.encoder, hold_out.time, later))
+        labels = weights[:, _scored_classes(target)] if target.classes else labels
+        table = np.vstack([weights.sum(axis=1), labels.T])[:, None]
+        # The first period is that of the rows without a time.
+        recent = recent_periods(table[..., 1:], (sums[..., 1:] for sums in found.by_bin))
         return replace(spec, recent=self.edges[max(len(self.edges) - recent, 0)])
 
     def _cut(self, usual: float, rows: Array, seen: float) -> float | None:
@@ -164,6 +185,14 @@ class Survey:
             if (fits & wanted).any():
                 return float(edges[fits & wanted][-1])
         return float(edges[fits][0]) if fits.any() else None
+
+
+def _scored_classes(target: Target) -> range:
+    return range(len(target.classes))[-target.outputs :]
+
+
+def _lines(target: Target) -> int:
+    return 1 + max(len(_scored_classes(target)), 1)
 
 
 def _require_weight(
@@ -190,23 +219,3 @@ def _on_both_sides(
     if (rates == hold_out.rate)[lowest <= highest].all():
         return spec
     return replace(spec, hold_out=replace(hold_out, class_rates=rates.tolist()))
-
-
-def _recent(weights: Array, labels: Array) -> int:
-    """Returns over how many periods the mean label has best foretold that of the next ones.
-
-    That is few if the level moves and stays, as with growth, and all if it returns.
-    """
-    count = len(weights)
-    ends = np.cumsum([0, *weights]), np.vstack([0 * labels[:1], np.cumsum(labels, axis=0)])
-
-    def mean(first: Array, end: Array) -> Array:
-        first, end = first.clip(0, count), end.clip(0, count)
-        return (ends[1][end] - ends[1][first]) / (ends[0][end] - ends[0][first] + 1e-9)[:, None]
-
-    origins = np.arange(count // 4, count - count // 16)
-    coming = mean(origins, origins + max(count // 16, 1))
-    lengths = [max(count >> halvings, 1) for halvings in range(5)]
-    errors = [((mean(origins - length, origins) - coming) ** 2).sum() for length in lengths]
-    # A short stretch often wins by luck, such as a season that has yet to end.
-    return lengths[int(np.argmin(errors))] if 1.5 * min(errors) < errors[0] else count
