@@ -55,6 +55,7 @@ _TEXT_TYPES = re.compile("(large_)?(str|binary)|cat|enum|dictionary")
 _OPEN_INPUT_KEYS = (
     "input.event.time",
     "input.label.known",
+    "input.label.complete",
     "input.exposure",
     "input.missing",
     "input.categorical",

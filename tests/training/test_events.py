@@ -219,6 +219,17 @@ def test_a_useless_model_is_saved_as_the_base_rate(task, settings, tmp_path):
     assert done.json["validation"].get("auc", 0.5) == 0.5
 
 
+def test_a_rare_class_is_validated_on_a_quarter_of_its_cases(tmp_path):
+    random = np.random.default_rng(0)
+    x = random.normal(size=20_000)
+    y = random.logistic(size=20_000) < 0.8 * x - 5.5
+    rows = pl.DataFrame({"y": y * 1, "x": x, "ts": as_times(np.arange(20_000) * 1000)})
+    model = train(tmp_path / "m", saved(rows, tmp_path))
+    held_out = y[-model.record["validation"]["rows"] :]
+    assert y.sum() // 4 <= held_out.sum() < y.sum() / 3
+    assert roc_auc_score(y, model.predict(rows)[:, 0]) > 0.65
+
+
 def test_a_calm_last_month_does_not_hide_a_useful_model(tmp_path):
     random = np.random.default_rng(0)
     x, place = random.normal(size=20_000), np.arange(20_000) / 20_000

@@ -255,6 +255,7 @@ class TableParser:
             "input.missing.labels": self._options.input.missing_labels,
             "input.event.time": time or "none",
             "input.label.known": self._options.events.known,
+            "input.label.complete": self._options.events.are_labels_complete,
         }
 
 

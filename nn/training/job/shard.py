@@ -160,6 +160,7 @@ class ShardWriter:
         unseen_rate = min(max(_UNSEEN_RATE, 40 / max(int(self._ends[-1]), 1)), 0.05)
         rows = self._rows(self._as_trained(drawn, max(unseen_rate, _UNSEEN_IDENTIFIER_RATE)))
         use = np.where(drawn.is_held_out, VALIDATE, TRAIN).astype(np.uint8)
+        use[drawn.hold_out.leaves_out(batch)] = UNUSED
         if (rate := options.rows.negative_rate) < 1:
             negative = (use == TRAIN) & (rows[:, len(spec.encoder.steps)] == 0)
             rows[negative, -1] /= rate

@@ -49,6 +49,8 @@ class HoldOut:
     time: str | None = None
     cut: float | None = None
     """If this is set, the rows from this event time on are held out, and no others."""
+    end: float | None = None
+    """The labels from this event time on are incomplete, so their rows have no use."""
 
     @property
     def purpose(self) -> tuple[int, str]:
@@ -61,11 +63,16 @@ class HoldOut:
 
     def holds(self, batch: Batch, target: Target, chances: Array) -> Array:
         if self.time and self.cut is not None:
-            return batch.numbers(self.time) >= self.cut
+            return (batch.numbers(self.time) >= self.cut) & ~self.leaves_out(batch)
         if not self.class_rates:
             return chances < self.rate
         classes = np.nan_to_num(target.apply(batch), nan=-1).astype(int)
         return chances < np.array([*self.class_rates, self.rate])[classes]
+
+    def leaves_out(self, batch: Batch) -> Array:
+        if not self.time or self.end is None:
+            return np.zeros(batch.rows, bool)
+        return batch.numbers(self.time) >= self.end
 
 
 class RowPlaces:

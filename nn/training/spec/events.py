@@ -22,6 +22,7 @@ from nn.data.read.preview import Preview
 from nn.data.read.reader import CellType
 from nn.data.read.schema import numbered
 from nn.data.read.table import Table
+from nn.data.times import spelt
 from nn.model.model import Model
 from nn.training.spec.options import EventOptions, TrainingOptions
 
@@ -240,6 +241,9 @@ class Timeline:
     least_age: float
     further_age: float
     """Statistics are at least so old in training, and older by up to so much."""
+
+    def spelt(self, time: float) -> str:
+        return spelt(time) if self.is_dated else f"{time:.15g}"
 
     def periods(self, batch: Batch) -> Array:
         """Returns the period in which each label became known. A missing time gives the last."""

@@ -3,6 +3,7 @@
 from guagua_py.config import Key
 from guagua_py.values import (
     DURATION,
+    FLAG,
     FRACTION,
     POSITIVE,
     SHARE,
@@ -99,6 +100,9 @@ EVENT_KEYS = (
     Key("input.label.known", TEXT, None,
         "When a label became known: a column of times, which is then no input, or a delay such as "
         "`30d`. If unset, training takes labels to be some weeks late."),
+    Key("input.label.complete", FLAG, False,
+        "Whether even the latest rows have all their labels. Otherwise the job leaves out those "
+        "in which the rarer class fades away."),
     Key("history.entities", TEXTS, [],
         "Whose earlier events become inputs: `auto`, or columns and pairs such as "
         "`card,terminal,card+terminal`. Scoring then needs those events too."),

@@ -49,6 +49,7 @@ class RowOptions:
 class EventOptions:
     time: Annotated[str | None, "input.event.time"]
     known: Annotated[str | None, "input.label.known"]
+    are_labels_complete: Annotated[bool, "input.label.complete"]
 
     @property
     def is_off(self) -> bool:

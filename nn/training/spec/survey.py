@@ -18,14 +18,15 @@ from nn.data.encode.pairs import SAMPLE_ROWS
 from nn.data.profile.copies import Census, Copies
 from nn.data.profile.statistics import Statistics
 from nn.model.model import Model
-from nn.training.spec.draws import RowDraws
+from nn.training.spec.draws import HoldOut, RowDraws
 from nn.training.spec.events import last_event, quantiles
+from nn.training.spec.maturity import immature_periods
 from nn.training.spec.options import TrainingOptions
 from nn.training.spec.recency import bins_of, recent_periods
 from nn.training.spec.training_spec import TrainingSpec, without_validation
 
 _PERIODS = 64
-_ENOUGH_CASES = 10
+_ENOUGH_CASES = 50  # With fewer, a useful model often cannot be told from the base rate.
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,10 @@ class Counts:
         ends = np.minimum(self.lowest, other.lowest), np.maximum(self.highest, other.highest)
         by_bin = list(map(np.add, self.by_bin, other.by_bin))
         return Counts(self.census.merge(other.census), self.sums + other.sums, *ends, by_bin)
+
+    def without_last(self, periods: int) -> "Counts":
+        by_bin = [sums[..., :-periods] for sums in self.by_bin]
+        return replace(self, sums=self.sums[:, :-periods], by_bin=by_bin)
 
 
 @dataclass(frozen=True)
@@ -121,13 +126,19 @@ class Survey:
         found: Counts,
     ) -> TrainingSpec:
         """Returns the specification with its hold-out and its base rate."""
-        target = spec.encoder.targets[0]
-        counts, rows, weights, labels = found.sums
+        target, (counts, rows) = spec.encoder.targets[0], found.sums[:2]
         hold_out = replace(spec.held_out(options), copies=found.census.rule())
         if target.classes:
             _require_weight(
                 target.classes, counts.sum(axis=0), rows.sum(axis=0), units.weight_column
             )
+        if spec.timeline and len(target.classes) == 2 and not options.events.are_labels_complete:
+            late = immature_periods(spec.timeline, self.edges, counts[1:], target.classes)
+            if late:
+                found = found.without_last(late)
+                hold_out = self._ending_early(hold_out, found.sums[0].sum(axis=1))
+        weights, labels = found.sums[2:]
+        if target.classes:
             totals = weights * spec.class_weights
             weights, labels = totals.sum(axis=1), totals[:, -target.outputs :]
         else:
@@ -144,16 +155,23 @@ class Survey:
         place = [*(names for names, _ in self.candidates), ()].index(hold_out.copies.columns)
         return _on_both_sides(spec, options, found.lowest[place], found.highest[place])
 
+    def _ending_early(self, hold_out: HoldOut, rows: Array) -> HoldOut:
+        """Ends the table with the periods that `rows` counts, and holds out the last of those."""
+        earlier = np.cumsum(rows)[:-1] / rows.sum()
+        cut = self.edges[int(abs(earlier - (1 - hold_out.rate)).argmin())]
+        return replace(hold_out, cut=cut if hold_out.rate else None, end=self.edges[len(earlier)])
+
     def _in_time(
         self, spec: TrainingSpec, options: TrainingOptions, start: Model | None, found: Counts
     ) -> TrainingSpec:
         """Settles the cut, and from when on the rows stand for the future."""
         _, rows, weights, labels = found.sums
         target, hold_out = spec.encoder.targets[0], spec.held_out(options)
+        edges = self.edges[: len(rows) - 1]
         assert hold_out.time
         if hold_out.cut is not None:
             seen = -np.inf if (last := last_event(start, hold_out.time)) is None else last
-            cut = self._cut(hold_out.cut, rows, seen)
+            cut = _cut(np.array(edges), hold_out.cut, rows, seen)
             spec = replace(spec, hold_out=replace(hold_out, cut=cut))
             if cut is None:
                 spec = without_validation(
@@ -165,26 +183,26 @@ class Survey:
                 )
         if not start:
             cut = spec.held_out(options).cut
-            later = self.edges[-1] if cut is None else cut
+            later = edges[-1] if cut is None else cut
             spec = replace(spec, encoder=with_later(spec.encoder, hold_out.time, later))
         labels = weights[:, _scored_classes(target)] if target.classes else labels
         table = np.vstack([weights.sum(axis=1), labels.T])[:, None]
         # The first period is that of the rows without a time.
         recent = recent_periods(table[..., 1:], (sums[..., 1:] for sums in found.by_bin))
-        return replace(spec, recent=self.edges[max(len(self.edges) - recent, 0)])
+        return replace(spec, recent=edges[max(len(edges) - recent, 0)])
 
-    def _cut(self, usual: float, rows: Array, seen: float) -> float | None:
-        """Moves the cut earlier until enough of the rarer class is held out, but not to `seen`."""
-        rows = rows if rows.shape[1] == 2 else rows.sum(axis=1, keepdims=True)
-        later, total = np.cumsum(rows[::-1], axis=0)[::-1][1:], rows.sum(axis=0)
-        edges = np.array(self.edges)
-        fits = (edges > seen) & (later > 0).all(axis=1) & (later < total).all(axis=1)
-        fits &= (edges >= usual) | (2 * later.sum(axis=1) <= total.sum())
-        is_enough = (later >= np.minimum(_ENOUGH_CASES, total // 10)).all(axis=1)
-        for wanted in (is_enough & (edges <= usual), edges <= usual):
-            if (fits & wanted).any():
-                return float(edges[fits & wanted][-1])
-        return float(edges[fits][0]) if fits.any() else None
+
+def _cut(edges: Array, usual: float, rows: Array, seen: float) -> float | None:
+    """Moves the cut earlier until enough of the rarer class is held out, but not to `seen`."""
+    rows = rows if rows.shape[1] == 2 else rows.sum(axis=1, keepdims=True)
+    later, total = np.cumsum(rows[::-1], axis=0)[::-1][1:], rows.sum(axis=0)
+    fits = (edges > seen) & (later > 0).all(axis=1) & (later < total).all(axis=1)
+    fits &= (edges >= usual) | (2 * later.sum(axis=1) <= total.sum())
+    is_enough = (later >= np.minimum(_ENOUGH_CASES, total // 4)).all(axis=1)
+    for wanted in (is_enough & (edges <= usual), edges <= usual):
+        if (fits & wanted).any():
+            return float(edges[fits & wanted][-1])
+    return float(edges[fits][0]) if fits.any() else None
 
 
 def _scored_classes(target: Target) -> range:

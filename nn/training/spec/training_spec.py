@@ -23,7 +23,6 @@ from nn.data.profile.statistics import Statistics
 from nn.data.read.table import Table
 from nn.data.sampling import seed_of
 from nn.data.spellings import Categories
-from nn.data.times import spelt
 from nn.formats import encog, model_file
 from nn.kernels.operations import Program
 from nn.model.compiler import compile_graph, directions_of, start_small, weight_signs
@@ -178,8 +177,7 @@ class TrainingSpec:
     def _describe_time(self, timeline: Timeline) -> str:
         line = f"Event time: {timeline.column}"
         if self.hold_out and (cut := self.hold_out.cut) is not None:
-            start = spelt(cut) if timeline.is_dated else f"{cut:.15g}"
-            line += f"; the rows from {start} validate, and then train too"
+            line += f"; the rows from {timeline.spelt(cut)} validate, and then train too"
         return line
 
     def to_constants(self) -> Json:
