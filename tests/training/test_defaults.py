@@ -5,11 +5,13 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.metrics import log_loss
 
 from guagua_py import configure
 from nn.model.compiler import compile_graph
 from nn.model.graph import Graph
 from nn.training.application import NNApplication
+from nn.training.spec import hyperparameters
 from nn.training.spec.hyperparameters import Schedule, choose_hyperparameters
 from nn.training.spec.network import describe_cost
 from tests.support.jobs import train, write_table
@@ -94,3 +96,38 @@ def test_the_network_and_its_cost_grow_with_the_rows():
     widths, passes, seconds = zip(*costs, strict=True)
     assert widths == (128, 192, 256, 256) and passes == (12, 13, 8, 6)
     assert seconds == tuple(sorted(set(seconds)))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "classes", "prior"),
+    [
+        (5000, 3, 2, 0.5),
+        (5000, 64, 2, 2),
+        (5000, 64, 3, 1),
+        (5000, 64, 30, 0.5),
+        (5000, 2000, 2, 8),
+        (50_000, 64, 0, 0.4),
+        (10**6, 64, 2, 2.5),
+        (10**6, 160, 2, 5),
+    ],
+)
+def test_the_penalty_grows_with_the_columns(rows, columns, classes, prior):
+    options = NNApplication(configure(NNApplication)).options
+    hyper = choose_hyperparameters(options, rows, Schedule(), classes, columns=columns)
+    assert hyper.l1 * rows == pytest.approx(prior)
+
+
+def test_a_wide_table_gains_from_its_heavier_penalty(tmp_path, monkeypatch):
+    random = np.random.default_rng(0)
+    frame = pd.DataFrame(random.normal(size=(8000, 100))).add_prefix("x")
+    log_odds = 2 * frame.x0 + 2 * frame.x1.abs() + 3 * (frame.x2 > 0) - 3
+    frame["y"] = (random.logistic(size=len(frame)) < log_odds).astype(int)
+    frame[:3000].to_parquet(path := tmp_path / "rows.parquet")
+
+    def later_loss():
+        model = train(tmp_path / "model", {"input.dir": path, "input.label": "y"})
+        return log_loss(frame.y[3000:], model.predict(frame[3000:].drop(columns="y")))
+
+    usual = later_loss()
+    monkeypatch.setattr(hyperparameters, "_MOST_PENALTY_FACTOR", 1)
+    assert usual < 0.99 * later_loss()

@@ -17,6 +17,7 @@ _ROWS_OF_ONE_SHARD, _MOST_SHARDS = 50_000, 64
 _FIRST_ROUND, _LONGEST_ROUND, _LONGEST_AVERAGED_ROUND = 16, 128, 32
 # The mean of several lanes has little noise, so momentum across rounds saves steps.
 _OUTER_MOMENTUM = 0.5
+_COLUMNS_OF_A_NARROW_TABLE, _MOST_PENALTY_FACTOR = 16, 16
 
 
 class Schedule(NamedTuple):
@@ -92,14 +93,18 @@ class _Defaults(NamedTuple):
     rate_schedule: str = "constant"
 
 
-def _defaults(rows: int, classes: int) -> _Defaults:
+def _defaults(rows: int, columns: int, classes: int) -> _Defaults:
     """Returns the table's defaults, for every strategy and kernel."""
     prior = 0.5 if classes else 0.1  # An amount's errors are smaller.
-    if rows >= 4 * _ROWS_OF_ONE_SHARD:
+    # The wider a table, the smaller the share of its columns that matter. More classes need more.
+    width = columns / max(classes - 1, 1) / _COLUMNS_OF_A_NARROW_TABLE
+    is_large = rows >= 4 * _ROWS_OF_ONE_SHARD
+    prior *= min(max(width, 5 if is_large else 1), _MOST_PENALTY_FACTOR)
+    if is_large:
         growth = rows / 1e6
         layers = [64 * min(max(round(3 * growth**0.25), 2), WIDEST_LAYERS[0] // 64), 64, 64]
         steps = round(1600 * min(growth, 16) ** 0.5)
-        usual = _Defaults(layers, 1, 2048, steps, 0.01, 0.0, 5 * prior, 0.96)
+        usual = _Defaults(layers, 1, 2048, steps, 0.01, 0.0, prior, 0.96)
         return usual._replace(activation="swish", algorithms=("muon",), rate_schedule="linear")
     if rows >= 10_000:
         return _Defaults([96 if classes > 2 else 64] * 3, 4, 1024, 4000, 0.004, 0.03, prior, 0.99)
@@ -114,9 +119,10 @@ def choose_hyperparameters(
     schedule: Schedule,
     classes: int = 2,
     noise: float = 1.0,
+    columns: int = 1,
 ) -> Hyperparameters:
     """`rows` are those that train, and `noise` is an amount's variance in the network's units."""
-    given, descent, usual = options.given, options.descent, _defaults(rows, classes)
+    given, descent, usual = options.given, options.descent, _defaults(rows, columns, classes)
     shards = _or(given.shards if schedule.has_lanes else None, _usual_shards(rows))
     # Muon fits the noise of small batches, but a tiny table needs the steps.
     fewest_batches = 32 if rows < 2000 else 12

@@ -216,7 +216,8 @@ def make_spec(
     if options.rows.negative_rate < 1 and counts:
         share *= 1 - (1 - options.rows.negative_rate) * counts[0] / total
     noise = _noise(encoder.targets[0], statistics)
-    hyper = choose_hyperparameters(options, round(total * share), schedule, len(counts), noise)
+    trained, columns = round(total * share), len(table.having("feature"))
+    hyper = choose_hyperparameters(options, trained, schedule, len(counts), noise, columns)
     hyper = replace(hyper, bags=len(start.bags)) if start else hyper
     class_weights = _class_weights(options.rows.class_weights, encoder.targets[0], counts)
     timeline = None
